@@ -1,0 +1,1 @@
+"""The one gate that all input passes, and the survey design."""

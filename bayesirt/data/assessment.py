@@ -1,0 +1,243 @@
+"""`Assessment`: checked responses with their students, items and survey design."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesirt.data import columns
+from bayesirt.data.design import Design, survey_design
+from bayesirt.data.items import item_positions, item_table
+from bayesirt.data.links import items_seen, unlinked
+from bayesirt.data.scoring import NOT_GIVEN, score_items
+from bayesirt.data.settings import Cell, DataSettings
+from bayesirt.data.students import read_students, replicate_columns
+from bayesirt.data.tables import read_table
+from bayesirt.errors import InputError, listing
+
+
+class Part(NamedTuple):
+    """One domain in one cycle. A name is empty where the data have only one."""
+
+    domain: str = ""
+    cycle: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment:
+    """Item responses that have passed every check. Make one with `from_frame` or `from_file`.
+
+    Attributes
+    ----------
+    dataset
+        `responses` by student and item (a score, or -1 not given, -2 omitted, -3 not reached), `weight`, and labels.
+        Students are in a fixed order that does not depend on the file's; `row` is their row there.
+    background
+        The table's other columns, in the same order: what covariates and groups are taken from.
+    notes
+        What was left out, and why.
+    """
+
+    dataset: xr.Dataset
+    background: pd.DataFrame
+    settings: DataSettings
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, **keys: Any) -> Self:
+        """Read a DataFrame with one row a student. The keywords are the keys of a study's [data] table."""
+        return cls._read(read_table(frame, ()), DataSettings(**keys))
+
+    @classmethod
+    def from_file(cls, path: str | Path, **keys: Any) -> Self:
+        """Read a CSV, TSV or Parquet file with one row a student; keywords as in `from_frame`."""
+        settings = DataSettings(path=path, **keys)
+        frame = read_table(Path(path), [*settings.named_columns(), *settings.items[:20]])
+        try:
+            return cls._read(frame, settings)
+        except InputError as error:
+            raise InputError(f"{Path(path).name}: {error}") from None
+
+    @classmethod
+    def _read(cls, frame: pd.DataFrame, settings: DataSettings) -> Self:
+        if frame.empty:
+            raise InputError("The table has no students.")
+        replicates = replicate_columns(frame, settings)
+        taken = {columns.find(name, frame) for name in settings.named_columns()} | set(replicates)
+        items = item_table(settings, [name for name in frame if name not in taken])
+        background = frame.drop(columns=[*items["column"], *replicates])
+        frame, items, cells = _apply_exclusions(frame, items, settings)
+        dataset = read_students(frame, settings)
+        scores = score_items(frame[items["column"]], settings)
+        for cell in cells:
+            scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
+        dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(
+            {key: ("item", items[key].to_numpy(object)) for key in ("item", "unit", "domain")}
+        )
+        if settings.booklet_table is not None:
+            labels = dataset["booklet"].values, dataset["cycle"].values
+            positions = item_positions(settings.booklet_table, *labels, list(items["item"]), scores != NOT_GIVEN)
+            dataset["position"] = ("student", "item"), positions
+        background = background.loc[frame.index]
+        order = _fixed_order(dataset)
+        data = cls(dataset.isel(student=order), background.iloc[order], settings)._without_the_uninformative()
+        for part in data.parts.values():
+            part._check_design()
+        return data
+
+    def _without_the_uninformative(self, *, report: bool = True) -> Self:
+        scores = self.dataset["responses"].values
+        weighted = self.dataset["weight"].values > 0
+        counted = scores if weighted.all() else scores[weighted]
+        given = counted != NOT_GIVEN
+        top = counted.max(axis=0, initial=0)
+        varies = (top > 0) & (given & (counted < top)).any(axis=0)
+        keep = weighted & (scores[:, varies] != NOT_GIVEN).any(axis=1)
+        if varies.sum() < 2:
+            raise InputError("Fewer than two items have both right and wrong answers, so there is nothing to scale.")
+        seen = given.any(axis=0)
+        reasons = {
+            "item(s) that nobody was given": self.items[~seen] if report else [],
+            "item(s) on which everybody has the same score": self.items[seen & ~varies],
+            "country(ies) with no answers": sorted(set(self.countries) - set(self.dataset["country"].values[keep])),
+        }
+        notes = [f"Left out {len(names)} {why}: {listing(names)}." for why, names in reasons.items() if len(names)]
+        for why, count in (("weight 0", (~weighted).sum()), ("no answers", (weighted & ~keep).sum())):
+            if count and report:
+                notes.append(f"Left out {count:,} student(s) with {why}.")
+        dataset = self.dataset if keep.all() and varies.all() else self.dataset.isel(student=keep, item=varies)
+        dataset = dataset.assign_coords(top_score=("item", top[varies]))
+        return replace(self, dataset=dataset, background=self.background[keep], notes=(*self.notes, *notes))
+
+    def _check_design(self) -> None:
+        given = self.dataset["responses"].values != NOT_GIVEN
+        for kind in ("country", "booklet"):
+            group, names = pd.factorize(self.dataset[kind].values)
+            lost = unlinked(items_seen(group, given, len(names)))
+            if len(lost):
+                raise InputError(
+                    f"The {kind} {listing(names[lost])} has no item in common with the rest, so it cannot be put on "
+                    "their scale. Remove it, or check that its items have the same names as the others'."
+                )
+        self.design  # noqa: B018 - building it checks it
+
+    @cached_property
+    def countries(self) -> np.ndarray:
+        return np.array(sorted(set(self.dataset["country"].values)), dtype=object)
+
+    @cached_property
+    def country_index(self) -> np.ndarray:
+        """Each student's place in `countries`."""
+        return pd.Index(self.countries).get_indexer(self.dataset["country"].values)
+
+    @property
+    def items(self) -> np.ndarray:
+        return self.dataset["item"].to_numpy().astype(object)
+
+    @property
+    def domains(self) -> list[str]:
+        return list(dict.fromkeys(self.dataset["domain"].values))
+
+    @property
+    def cycles(self) -> list[str]:
+        return sorted(set(self.dataset["cycle"].values), key=columns.natural_order)
+
+    @property
+    def is_adaptive(self) -> bool:
+        adaptive = self.settings.adaptive
+        if isinstance(adaptive, bool):
+            return adaptive
+        return bool({name.casefold() for name in adaptive} & {name.casefold() for name in self.domains})
+
+    @cached_property
+    def design(self) -> Design:
+        return survey_design(self.dataset)
+
+    @property
+    def parts(self) -> dict[Part, Self]:
+        """Each domain in each cycle, as an assessment of its own."""
+        return self._split or {Part(): self}
+
+    @cached_property
+    def _split(self) -> dict[Part, Self]:
+        domains, cycles = self.domains, self.cycles
+        if len(domains) == len(cycles) == 1:
+            return {}
+        given = self.dataset["responses"] != NOT_GIVEN
+        return {
+            Part(domain if len(domains) > 1 else "", cycle if len(cycles) > 1 else ""): self.select(domain, cycle)
+            for domain in domains
+            for cycle in cycles
+            if given.values[np.ix_(given["cycle"] == cycle, given["domain"] == domain)].any()
+        }
+
+    def select(self, domain: str | None = None, cycle: str | int | None = None) -> Self:
+        """The part of the data in one domain, one cycle, or both."""
+        students, items = np.ones(self.dataset.sizes["student"], bool), np.ones(len(self.items), bool)
+        if cycle:
+            students = self.dataset["cycle"].values == columns.find(str(cycle), self.cycles, "cycle")
+        if domain:
+            items = self.dataset["domain"].values == columns.find(domain, self.domains, "domain")
+        part = replace(self, dataset=self.dataset.isel(student=students, item=items), background=self.background[students])
+        return part._without_the_uninformative(report=False)
+
+    def column(self, name: str) -> pd.Series:
+        """A background column, by a name in any case."""
+        return self.background[columns.find(name, self.background)]
+
+    def fingerprint(self, background: tuple[str, ...] = ()) -> str:
+        """A hash of everything here that can change a number, with the named background columns."""
+        digest = hashlib.sha256(self.design.label.encode())
+        variables = {str(name): array.values for name, array in self.dataset.variables.items() if name != "row"}
+        variables |= {f"background {name}": self.column(name).astype("str").to_numpy(object) for name in background}
+        for name, values in sorted(variables.items()):
+            plain = pd.util.hash_array(values.astype(object)) if values.dtype.kind in "OUT" else values
+            digest.update(f"{name}{values.shape}".encode() + np.ascontiguousarray(plain).tobytes())
+        return digest.hexdigest()
+
+    def __repr__(self) -> str:
+        sizes = self.dataset.sizes
+        partial = int((self.dataset["top_score"] > 1).sum())
+        lines = [
+            f"Assessment: {sizes['student']:,} students, {len(self.countries)} countries, {sizes['item']} items "
+            f"({partial} with partial credit)",
+            f"Sampling error from {self.design.label}",
+        ]
+        lines += [f"{kind}: {listing(names)}" for kind, names in (("Domains", self.domains), ("Cycles", self.cycles)) if names[0]]
+        return "\n".join([*lines, *self.notes])
+
+
+def _apply_exclusions(
+    frame: pd.DataFrame, items: pd.DataFrame, settings: DataSettings
+) -> tuple[pd.DataFrame, pd.DataFrame, list[Cell]]:
+    """Drop excluded items and countries before anything can refuse them, and resolve the excluded cells."""
+    if not settings.exclude:
+        return frame, items, []
+    country = np.full(len(frame), "", dtype=object)
+    if settings.country:
+        country = columns.labels(frame[columns.find(settings.country, frame)], verbatim=True)
+    countries = sorted(set(country) - {""})
+    known = [*items["item"], *countries]
+    names = [columns.find(name, known, "item or country") for name in settings.exclude if isinstance(name, str)]
+    cells = [
+        Cell(country=columns.find(cell.country, countries, "country"), item=columns.find(cell.item, items["item"], "item"))
+        for cell in settings.exclude
+        if isinstance(cell, Cell)
+    ]
+    frame, items = frame[~np.isin(country, names)], items[~items["item"].isin(names)]
+    if frame.empty or items.empty:
+        raise InputError("'exclude' leaves no data.")
+    return frame, items, [cell for cell in cells if cell.item not in names]
+
+
+def _fixed_order(dataset: xr.Dataset) -> np.ndarray:
+    """An order of students set by their contents, so that shuffling a file changes no random group or seed."""
+    by_name = np.argsort([name.casefold() for name in dataset["item"].values])
+    answers = pd.util.hash_pandas_object(pd.DataFrame(dataset["responses"].values[:, by_name]), index=False)
+    labels = [pd.factorize(dataset[key].values, sort=True)[0] for key in ("student_id", "school", "country", "cycle")]
+    return np.lexsort([dataset["weight"].values, answers.to_numpy(), *labels])

@@ -1,0 +1,140 @@
+"""The survey design: from students' contributions to a figure's deviations by replicate or sampling unit.
+
+Deviations carry the design's variance factor, so a sampling variance is always a plain sum of their squares.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from bayesirt.errors import InputError, listing, unknown
+
+RANDOM_GROUPS = 200
+REPLICATE_METHODS = ("fay:0.5", "brr", "jk1", "jk2-half", "jk2-full", "bootstrap")
+
+
+def variance_factor(method: str, replicates: int) -> float:
+    """The number that multiplies the sum of squared replicate deviations."""
+    name, _, argument = method.strip().lower().partition(":")
+    if name == "fay":
+        fay = pd.to_numeric(argument or "nan", errors="coerce")
+        if not 0 <= fay < 1:
+            raise InputError(f"'{method}' needs a Fay factor from 0 to below 1, as in 'fay:0.5'.")
+        return 1 / (replicates * (1 - fay) ** 2)
+    factors = {
+        "brr": 1 / replicates,
+        "jk1": (replicates - 1) / replicates,
+        "jk2-half": 1.0,
+        "jk2-full": 0.5,
+        "bootstrap": 1 / replicates,
+    }
+    if name not in factors or argument:
+        raise unknown("replicate_method", method, REPLICATE_METHODS)
+    return factors[name]
+
+
+def jackknife_factors(zone: np.ndarray, half: np.ndarray, method: str) -> np.ndarray:
+    """Replicate weights over full weights for paired jackknife zones; `half` is 0 or 1."""
+    if method not in ("jk2-half", "jk2-full"):
+        raise InputError(f"With 'jk_zone', replicate_method is 'jk2-full' or 'jk2-half', not '{method}'.")
+    index, zones = pd.factorize(zone, sort=True)
+    factors = np.ones((len(zone), len(zones)), np.float32)
+    factors[np.arange(len(zone)), index] = 2 * half
+    return factors if method == "jk2-half" else np.hstack([factors, 2 - factors])
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """A design given by replicate weights. All countries share one replicate index."""
+
+    factors: np.ndarray
+    method: str
+
+    @property
+    def size(self) -> int:
+        return self.factors.shape[1]
+
+    @property
+    def label(self) -> str:
+        return f"{self.size} replicates ({self.method})"
+
+    def deviations(self, students: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Places on the index, and deviations there, of the column sums of one country's `weighted` values."""
+        change = (self.factors[students] - 1).astype(weighted.dtype, copy=False)
+        return np.arange(self.size), np.sqrt(variance_factor(self.method, self.size)) * (change.T @ weighted)
+
+    def degrees_of_freedom(self, students: np.ndarray) -> int:
+        """The most degrees of freedom that these students' variance estimate can have."""
+        active = int((self.factors[students] != 1).any(axis=0).sum())
+        return max(active // 2 if self.method == "jk2-full" else active, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """A design given by sampling units in strata. Each unit has its own place on the index."""
+
+    unit: np.ndarray
+    stratum_of_unit: np.ndarray
+    kind: str
+
+    @property
+    def size(self) -> int:
+        return len(self.stratum_of_unit)
+
+    @property
+    def label(self) -> str:
+        return f"{self.size:,} {self.kind}"
+
+    def deviations(self, students: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Places on the index, and deviations there, of the column sums of one country's `weighted` values."""
+        unit = self.unit[students]
+        # A unit that this version of the data leaves empty is still part of its stratum.
+        places = np.flatnonzero(np.isin(self.stratum_of_unit, self.stratum_of_unit[unit]))
+        totals = _sum_by(np.searchsorted(places, unit), weighted, len(places))
+        _, stratum, sizes = np.unique(self.stratum_of_unit[places], return_inverse=True, return_counts=True)
+        size = sizes[stratum, None]
+        # A stratum's only unit is set against the country's mean, which errs on the large side.
+        centre = np.where(size > 1, _sum_by(stratum, totals, len(sizes))[stratum] / size, 0)
+        return places, (totals - centre) * np.sqrt(size / np.maximum(size - 1, 1))
+
+    def degrees_of_freedom(self, students: np.ndarray) -> int:
+        """The most degrees of freedom that these students' variance estimate can have."""
+        sizes = np.unique(self.stratum_of_unit[np.unique(self.unit[students])], return_counts=True)[1]
+        return int(np.maximum(sizes - 1, 1).sum())
+
+
+Design = Replicates | Clusters
+
+
+def _sum_by(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    rows = np.arange(len(index))
+    return sparse.csr_array((np.ones(len(index)), (index, rows)), shape=(size, len(index))) @ values
+
+
+def survey_design(students: xr.Dataset) -> Design:
+    """Replicate weights if there are any, else schools, else random groups of students."""
+    if "replicate_factor" in students:
+        factors = students["replicate_factor"]
+        return Replicates(factors.values, factors.attrs["method"])
+    keys = pd.DataFrame({key: students[key].values for key in ("cycle", "country", "stratum")})
+    stratum = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+    has_schools = bool(students["school"].values[0])
+    within = pd.factorize(students["school"].values)[0] if has_schools else _random_groups(stratum)
+    _, first, unit = np.unique(stratum * (within.max() + 1) + within, return_index=True, return_inverse=True)
+    counts = keys.iloc[first].groupby(["cycle", "country"]).size()
+    if (counts < 2).any():
+        raise InputError(
+            f"{listing(country for _, country in counts.index[counts < 2])} has one "
+            f"{'school' if has_schools else 'student'}, so no sampling error can be found. List it under 'exclude'."
+        )
+    return Clusters(unit, stratum[first], "schools" if has_schools else "random groups of students")
+
+
+def _random_groups(stratum: np.ndarray) -> np.ndarray:
+    groups = np.empty(len(stratum), int)
+    for rows in pd.Series(stratum).groupby(stratum).indices.values():
+        groups[rows] = np.random.default_rng(0).permutation(len(rows)) % RANDOM_GROUPS
+    return groups

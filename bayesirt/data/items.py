@@ -1,0 +1,68 @@
+"""The item table and the booklet table."""
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.data import columns
+from bayesirt.data.settings import DataSettings, Table
+from bayesirt.data.tables import read_table
+from bayesirt.errors import InputError, listing
+
+
+def read_side_table(source: Table, key: str, required: list[str], optional: list[str]) -> pd.DataFrame:
+    """A small table's known columns, under their own names."""
+    frame = read_table(source, required + optional)
+    present = [name for name in optional if name in frame.columns.str.casefold()]
+    try:
+        return pd.DataFrame({name: frame[columns.find(name, frame)] for name in required + present})
+    except InputError as error:
+        raise InputError(f"In '{key}': {error}") from None
+
+
+def item_table(settings: DataSettings, available: list[str]) -> pd.DataFrame:
+    """The items in order, with their `column` in the data, `unit` and `domain`."""
+    picked = columns.match(settings.items, available)
+    if settings.item_table is None:
+        names = sorted(picked, key=columns.natural_order)
+        return pd.DataFrame({"item": names, "column": names, "unit": names, "domain": ""})
+    given = read_side_table(settings.item_table, "item_table", ["item"], ["unit", "domain"])
+    table = pd.DataFrame({"item": columns.required_labels(given["item"], verbatim=True)})
+    if table["item"].duplicated().any():
+        raise InputError(f"The item table lists {listing(table['item'][table['item'].duplicated()])} twice.")
+    unit = columns.labels(given["unit"]) if "unit" in given else np.full(len(table), "")
+    table["unit"] = np.where(unit == "", table["item"], unit)
+    table["domain"] = columns.required_labels(given["domain"]) if "domain" in given else ""
+    if picked:
+        table = table[table["item"].isin([columns.find(name, table["item"], "item in the table") for name in picked])]
+    return table.assign(column=[columns.find(name, available, "item column") for name in table["item"]])
+
+
+def item_positions(source: Table, booklet: np.ndarray, cycle: np.ndarray, items: list[str], given: np.ndarray) -> np.ndarray:
+    """The position of each answer in its student's booklet; `given` marks the answers that need one."""
+    table = read_side_table(source, "booklet_table", ["booklet", "item", "position"], ["cycle"])
+    position = columns.numbers(table["position"])
+    if not np.isin(position, np.arange(1, 128)).all():
+        raise InputError("Each 'position' in the booklet table must be a whole number from 1 to 127.")
+    rows = pd.DataFrame(
+        {
+            "cycle": columns.required_labels(table["cycle"]) if "cycle" in table else "",
+            "booklet": [name.casefold() for name in columns.required_labels(table["booklet"])],
+            "item": [name.casefold() for name in columns.required_labels(table["item"], verbatim=True)],
+            "position": position,
+        }
+    ).drop_duplicates()
+    twice = rows[rows.duplicated(["cycle", "booklet", "item"])]
+    if len(twice):
+        raise InputError(f"The booklet table gives {twice['item'].iloc[0]} two positions in booklet {twice['booklet'].iloc[0]}.")
+    wide = rows.pivot(index=["cycle", "booklet"], columns="item", values="position")
+    forms = pd.MultiIndex.from_arrays([cycle if "cycle" in table else [""] * len(cycle), pd.Index(booklet).str.casefold()])
+    form, distinct = forms.factorize()
+    positions = wide.reindex(index=distinct, columns=[item.casefold() for item in items]).fillna(0).to_numpy(np.int8)[form]
+    lost = np.argwhere(given & (positions == 0))
+    if len(lost):
+        student, item = lost[0]
+        raise InputError(
+            f"Students with booklet {booklet[student]} answered '{items[item]}', but the booklet table has no "
+            f"position for it there ({len(lost):,} such answers). Add the row, or correct the booklet numbers."
+        )
+    return positions

@@ -1,0 +1,19 @@
+"""Whether countries or booklets are tied together by common items."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+
+def items_seen(group: np.ndarray, given: np.ndarray, groups: int) -> np.ndarray:
+    """How many students of each group were given each item."""
+    members = sparse.csr_array((np.ones(len(group), np.int32), (group, np.arange(len(group)))), (groups, len(group)))
+    return members @ given.view(np.int8)
+
+
+def unlinked(seen: np.ndarray) -> np.ndarray:
+    """The rows of a groups-by-items table that no chain of common items ties to the largest set of rows."""
+    present = sparse.csr_array((seen > 0).astype(np.int32))
+    _, component = connected_components(present @ present.T, directed=False)
+    answers = np.bincount(component, weights=seen.sum(axis=1))
+    return np.flatnonzero((component != np.argmax(answers)) | (seen.sum(axis=1) == 0))

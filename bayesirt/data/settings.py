@@ -1,0 +1,113 @@
+"""The keys of a study's [data] table, and the checking that every table of settings shares."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from bayesirt.errors import InputError, unknown
+
+
+def as_list(value: Any) -> Any:
+    """Let one value stand for a list of one."""
+    return [value] if isinstance(value, str | int | float | Mapping) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+Table = Path | pd.DataFrame
+
+
+class Settings(BaseModel):
+    """Frozen settings whose faults raise one `InputError`."""
+
+    model_config = ConfigDict(
+        frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**keys)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = fault.get("ctx", {}).get("error")
+            key = fault["loc"][0] if fault["loc"] else type(self).__name__
+            given = "" if fault["type"] == "missing" else f" (got {fault['input']!r:.60})"
+            raise InputError(str(cause) if cause else f"'{key}': {fault['msg']}{given}.") from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, keys: Any) -> Any:
+        for key in keys if isinstance(keys, Mapping) else ():
+            if key not in cls.model_fields:
+                raise unknown("key", key, cls.model_fields)
+        return keys
+
+    def replace(self, **keys: Any) -> Self:
+        """A checked copy with some keys changed."""
+        return type(self)(**{**dict(self), **keys})
+
+
+class Cell(Settings):
+    """One item in one country."""
+
+    country: str
+    item: str
+
+
+class DataSettings(Settings):
+    """How to read a table of students. docs/study-files.md describes each key."""
+
+    path: Path | None = None
+    items: Names = ()
+    item_table: Table | None = None
+    omitted: Names = ()
+    not_reached: Names = ()
+    partial_credit: Literal["keep", "top-only"] = "keep"
+    booklet: str | None = None
+    booklet_table: Table | None = None
+    special_booklets: Names = ()
+    adaptive: bool | Names = False
+    exclude: Annotated[tuple[str | Cell, ...], BeforeValidator(as_list)] = ()
+    country: str | None = None
+    cycle: str | None = None
+    student: str | None = None
+    groups: Names = ()
+    weight: str | None = None
+    replicate_weights: Names = ()
+    replicate_method: str | None = None
+    jk_zone: str | None = None
+    jk_rep: str | None = None
+    school: str | None = None
+    stratum: str | None = None
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if not self.items and self.item_table is None:
+            raise InputError("Say which columns are items, with 'items' (a glob or a list) or 'item_table'.")
+        needs = [
+            ("replicate_weights", "replicate_method"),
+            ("replicate_weights", "weight"),
+            ("jk_zone", "jk_rep"),
+            ("jk_rep", "jk_zone"),
+            ("booklet_table", "booklet"),
+            ("special_booklets", "booklet"),
+        ]
+        for key, needed in needs:
+            if self._given(key) and not self._given(needed):
+                raise InputError(f"'{key}' needs '{needed}' too.")
+        if self.replicate_weights and self.jk_zone:
+            raise InputError("Give 'replicate_weights' or 'jk_zone', not both.")
+        if self.replicate_method and not (self.replicate_weights or self.jk_zone):
+            raise InputError("'replicate_method' needs 'replicate_weights', or 'jk_zone' and 'jk_rep'.")
+        return self
+
+    def _given(self, key: str) -> bool:
+        value = getattr(self, key)
+        return value is not None and not (isinstance(value, tuple) and not value)
+
+    def named_columns(self) -> list[str]:
+        """The columns that hold something other than answers or replicate weights."""
+        keys = ("country", "cycle", "student", "school", "stratum", "booklet", "weight", "jk_zone", "jk_rep")
+        return [name for key in keys if (name := getattr(self, key))] + list(self.groups)

@@ -1,0 +1,102 @@
+"""What a table says about its students: who they are, and how they were sampled."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesirt.data import columns
+from bayesirt.data.design import jackknife_factors, variance_factor
+from bayesirt.data.settings import DataSettings
+from bayesirt.errors import InputError, listing
+
+ONE_COUNTRY = "sample"
+
+
+def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
+    """Labels, weights and replicate factors along the dimension `student`."""
+
+    def column(name: str) -> pd.Series:
+        return frame[columns.find(name, frame)]
+
+    def label(name: str | None, absent: str = "", verbatim: bool = False) -> tuple[str, np.ndarray]:
+        if name is None:
+            return "student", np.full(len(frame), absent, dtype=object)
+        return "student", columns.required_labels(column(name), verbatim=verbatim)
+
+    weight = _weights(column(settings.weight)) if settings.weight else np.ones(len(frame))
+    students = xr.Dataset(
+        {"weight": ("student", weight)},
+        coords={key: label(getattr(settings, key)) for key in ("cycle", "school", "stratum", "booklet")}
+        | {
+            "country": label(settings.country, ONE_COUNTRY, verbatim=True),
+            "student_id": label(settings.student, verbatim=True),
+            "row": ("student", frame.index.to_numpy()),
+        },
+    )
+    if settings.student:
+        _refuse_repeats(students)
+    method = (settings.replicate_method or "jk2-full").strip().lower()
+    if settings.replicate_weights:
+        names = replicate_columns(frame, settings)
+        factors = np.empty((len(frame), len(names)), np.float32)
+        for place, name in enumerate(names):
+            factors[:, place] = _weights(frame[name]) / np.where(weight > 0, weight, 1)
+        factors = _on_the_weights_scale(factors, weight, students)
+    elif settings.jk_zone and settings.jk_rep:
+        half = columns.numbers(column(settings.jk_rep))
+        if not np.isin(half, (0, 1)).all():
+            raise InputError(f"Column '{settings.jk_rep}' must be 0 or 1 for every student.")
+        factors = jackknife_factors(label(settings.jk_zone)[1], half, method)
+    else:
+        return students
+    variance_factor(method, factors.shape[1])
+    return students.assign(replicate_factor=(("student", "replicate"), factors, {"method": method}))
+
+
+def replicate_columns(frame: pd.DataFrame, settings: DataSettings) -> list[str]:
+    """The replicate weights' columns, in the order of their numbers."""
+    if not settings.replicate_weights:
+        return []
+    named = [columns.find(name, frame) for name in settings.named_columns()]
+    found = columns.match(settings.replicate_weights, [name for name in frame if name not in named])
+    if len(found) < 2:
+        raise InputError(f"'replicate_weights' matches only {listing(found)}; a variance needs at least two.")
+    return sorted(found, key=columns.natural_order)
+
+
+def _weights(column: pd.Series) -> np.ndarray:
+    values = columns.numbers(column)
+    bad = ~np.isfinite(values) | (values < 0)
+    if bad.any():
+        raise InputError(f"The weight '{column.name}' is empty, negative or infinite in data row {listing(column.index[bad])}.")
+    return values
+
+
+def _on_the_weights_scale(factors: np.ndarray, weight: np.ndarray, students: xr.Dataset) -> np.ndarray:
+    """Undo a rescaling of the full weight alone, as when senate weights stand beside the official replicates."""
+    keys = students[["cycle", "country"]].to_dataframe()
+    for (_, country), rows in keys.groupby(["cycle", "country"]).indices.items():
+        rows = rows[weight[rows] > 0]
+        if not len(rows):
+            continue
+        factors[rows] /= np.median(weight[rows] @ factors[rows]) / weight[rows].sum() or 1
+        if not np.ptp(factors[rows], axis=0).max() > 1e-4:
+            raise InputError(f"The replicate weights of {country} all equal its full weight, so they give no variance.")
+        average = factors[rows].mean(axis=1)
+        if np.std(average) > 0.7 * np.std(factors[rows]):
+            raise InputError(
+                f"The replicate weights of {country} do not vary around its full weight. Check that 'weight' is the "
+                "weight they belong to, and that they are weights, not factors."
+            )
+    return factors
+
+
+def _refuse_repeats(students: xr.Dataset) -> None:
+    keys = students[["cycle", "country", "school", "student_id", "row"]].to_dataframe()
+    repeated = keys[keys.duplicated(["cycle", "country", "school", "student_id"])]
+    if len(repeated):
+        first = repeated.iloc[0]
+        raise InputError(
+            f"Student {first['student_id']} of {first['country']} appears again in data row {first['row']} "
+            f"({len(repeated):,} repeats in all). Remove the repeats, or name the 'school' or 'cycle' that tells them apart."
+        )

@@ -1,0 +1,1 @@
+"""Estimators, their sampling error and their diagnostics."""

@@ -1,0 +1,68 @@
+"""What an estimator hands on, and the step from students' influence to design-based deviations."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesirt.model.problem import Problem
+
+# One country's places on the design's index, and the deviations of all raw figures there.
+Deviations = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(eq=False)
+class Estimate:
+    """An estimator's result on the latent scale.
+
+    `items` and `dif` hold the international item table and each country's departure from it, as (estimate, SE).
+    `other_variance` is what the figures' covariance holds besides sampling error, and `link_variance` the part of that
+    which comes from the choice of items. Bayesian methods add raw `draws` by chain, their covariance under the
+    curvature alone, and draws of the model's other variables.
+    """
+
+    raw: np.ndarray
+    deviations: list[Deviations]
+    items: np.ndarray
+    dif: np.ndarray
+    points: list[np.ndarray]
+    nodes: list[np.ndarray]
+    diagnostics: dict[str, Any]
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    other_variance: np.ndarray | float = 0.0
+    link_variance: np.ndarray | None = None
+    draws: np.ndarray | None = None
+    model_variance: np.ndarray | None = None
+    variables: xr.Dataset = field(default_factory=xr.Dataset)
+    sample_stats: xr.Dataset | None = None
+    point_draws: Any = None
+
+
+def design_totals(problem: Problem, country: int, by_student: np.ndarray) -> Deviations:
+    """Deviations of the weighted sum of some values over one country's students.
+
+    Values are centred first: each replicate's weights are rescaled to the country's total, as the full ones are.
+    """
+    version = problem.version
+    rows = version.rows[country]
+    weight = version.weight[rows].astype(by_student.dtype)
+    weighted = (by_student - weight @ by_student / weight.sum()) * weight[:, None]
+    return version.data.design.deviations(version.students[rows], weighted)
+
+
+def figure_deviations(
+    problem: Problem, country: int, record_scores: np.ndarray, response: np.ndarray, coefficients: np.ndarray
+) -> Deviations:
+    """One country's deviations of all raw figures; `response` is their change for a unit of each score."""
+    figures, record = problem.figures, problem.sample.patterns[country].record_of_student
+    moved = np.flatnonzero(response.any(axis=0))
+    if len(moved) < len(response):
+        record_scores, response = record_scores @ response[:, moved], np.eye(response.shape[1])[moved]
+    places, totals = design_totals(problem, country, record_scores[record])
+    deviations = totals @ response
+    if problem.sample.regressions[country].names:
+        influence = figures.composition_influence(coefficients, country)
+        deviations[:, figures.country_of == country] += design_totals(problem, country, influence)[1]
+    return places, deviations

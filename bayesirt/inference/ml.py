@@ -1,0 +1,101 @@
+"""Maximum likelihood in two steps: calibrate the items on everybody, then fit each country on its own."""
+
+import numpy as np
+
+from bayesirt.errors import listing
+from bayesirt.inference.estimate import Estimate, figure_deviations
+from bayesirt.inference.optimise import Freedom, Maximum, maximise
+from bayesirt.likelihood.grid import STARTING_NODES, grid_need
+from bayesirt.likelihood.group import GroupLikelihood
+from bayesirt.likelihood.logits import SLOPE
+from bayesirt.likelihood.threads import in_threads
+from bayesirt.model.problem import Problem
+
+
+# A standard error this large, in population SDs, means a ridge in the likelihood and not an estimate.
+UNDETERMINED = 5.0
+
+
+def calibrate(problem: Problem) -> Maximum:
+    """Step 1. The population is N(0, 1), unless fixed items set the scale."""
+    patterns, layout = problem.sample.pooled_patterns, problem.layout
+    likelihood = GroupLikelihood(patterns, layout, np.ones((len(patterns.student_of_run), 2)), 1, STARTING_NODES)
+    anchored = bool(problem.options.fixed_items)
+    freedom = Freedom.of(likelihood, layout.used & np.isnan(problem.fixed), anchored)
+    start = np.append(problem.starting_items, [0.0, 0.0])
+    found = maximise(likelihood, start, freedom, grid_factor=problem.options.grid_factor, scores=False)
+    items = likelihood.split(found.at.point)[0]
+    if items[:, SLOPE].sum() < 0 and not anchored:
+        # The mirror image fits as well and reverses every ranking.
+        likelihood.split(start)[0][:, SLOPE] = -items[:, SLOPE]
+        found = maximise(likelihood, start, freedom, grid_factor=problem.options.grid_factor, scores=False)
+    return found
+
+
+def fit_countries(problem: Problem, calibration: Maximum, grid_factor: float | None = None) -> list[Maximum]:
+    """Step 2: each country's regression, and its flagged items' parameters."""
+    items, population = calibration.likelihood.split(calibration.at.point)
+    factor = grid_factor or problem.options.grid_factor
+
+    def fit(country: int) -> Maximum:
+        likelihood = problem.likelihoods[country].on(calibration.likelihood.nodes)
+        coefficients = np.zeros(likelihood.terms.shape[1])
+        coefficients[[0, likelihood.mean_terms]] = population
+        start = np.append(items, coefficients)
+        # One EM step for the mean centres the grid on this country before the search.
+        at = likelihood.evaluate(start)
+        start[items.size] += at.sums.mean_gradient.sum() / likelihood.patterns.run_weight.sum() * np.exp(2 * population[1])
+        likelihood = likelihood.on(grid_need(likelihood, likelihood.evaluate(start)).finer(factor).widened().nodes())
+        freedom = Freedom.of(likelihood, problem.may_differ & problem.flagged[country, :, None], True)
+        return maximise(likelihood, start, freedom, grid_factor=factor)
+
+    return in_threads(fit, range(len(problem.likelihoods)))
+
+
+def coefficients_of(fits: list[Maximum]) -> np.ndarray:
+    return np.concatenate([fit.likelihood.split(fit.at.point)[1] for fit in fits])
+
+
+def item_table(fit: Maximum) -> np.ndarray:
+    """A fit's item parameters and their model-based SEs, which are 0 for fixed ones."""
+    errors = fit.spread(np.sqrt(fit.inverse.diagonal()))
+    return np.array([fit.likelihood.split(vector)[0] for vector in (fit.at.point, errors)])
+
+
+def two_step_estimate(problem: Problem, calibration: Maximum) -> Estimate:
+    """Country fits, with the change that one Newton step gives in each replicate."""
+    fits, figures = fit_countries(problem, calibration), problem.figures
+    coefficients = coefficients_of(fits)
+    jacobian = figures.jacobian(coefficients)
+    deviations = []
+    for country, fit in enumerate(fits):
+        own = fit.spread(fit.inverse)[problem.layout.used.size :]
+        response = (jacobian[:, figures.starts[country] : figures.starts[country + 1]] @ own).T
+        deviations.append(figure_deviations(problem, country, fit.curvature.scores, response, coefficients))
+    return described(problem, calibration, fits, figures.raw(coefficients), deviations)
+
+
+def described(problem: Problem, calibration: Maximum, fits: list[Maximum], raw: np.ndarray, deviations: list) -> Estimate:
+    """An estimate with its item tables, and with what went wrong or ran to a bound."""
+    items = item_table(calibration)
+    dif = np.stack([item_table(fit) for fit in fits], axis=1)
+    dif[0] -= items[0]
+    diagnostics = {"log_likelihood": sum(fit.at.value for fit in fits), "nodes": max(len(fit.likelihood.nodes) for fit in fits)}
+    points, nodes = [fit.at.point for fit in fits], [fit.likelihood.nodes for fit in fits]
+    estimate = Estimate(raw, deviations, items, dif, points, nodes, diagnostics)
+    names = ["the calibration", *problem.countries]
+    stalled, unbounded, bounded = [], [], []
+    for name, fit in zip(names, [calibration, *fits], strict=True):
+        on_items, on_terms = fit.likelihood.split(fit.spread(fit.on_bound))
+        stalled += [name] * (not fit.converged)
+        errors = fit.likelihood.split(fit.spread(np.sqrt(fit.inverse.diagonal())))[1]
+        unbounded += [name] * bool(on_terms.any() or errors.max() > UNDETERMINED)
+        bounded += [f"{item} in {name}" for item in problem.version.item_names[on_items.any(axis=1)]]
+    if stalled:
+        estimate.faults.append(f"The optimiser did not converge for {listing(stalled)}.")
+    if unbounded:
+        estimate.faults.append(f"The answers do not determine the mean, SD or a coefficient of {listing(unbounded)}.")
+    if bounded:
+        estimate.notes.append(f"Parameters ran to their bounds for {listing(bounded)}.")
+    diagnostics["on_bound"] = len(bounded)
+    return estimate

@@ -1,0 +1,203 @@
+"""Maximising one group's likelihood within bounds, on a grid that is good enough for the answer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from bayesirt.likelihood.grid import grid_need
+from bayesirt.likelihood.group import Curvature, Evaluation, GroupLikelihood
+from bayesirt.likelihood.logits import ItemLayout
+
+# Twice the log likelihood still to gain: at this, every estimate is within 0.001 SE of the maximum.
+TOLERANCE = 1e-6
+ROUNDS, STEPS_A_ROUND, GRIDS = 60, 25, 5
+SLOPE_BOUND, INTERCEPT_BOUND = 10.0, 30.0
+LOG_SD_BOUND = 3.0
+
+
+class Freedom(NamedTuple):
+    """Which entries of a likelihood's vector are estimated: entries that share a number are tied, and -1 is fixed."""
+
+    column: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    @classmethod
+    def of(cls, likelihood: GroupLikelihood, items: np.ndarray, terms: np.ndarray | bool) -> "Freedom":
+        """Free the marked items' entries and terms. A common slope is one parameter."""
+        layout = likelihood.layout
+        free = np.concatenate([items.ravel(), np.broadcast_to(terms, likelihood.terms.shape[1])])
+        owner = np.arange(len(free))
+        if layout.curve.common_slope:
+            likelihood.split(owner)[0][:, 0] = np.argmax(items[:, 0]) * items.shape[1]
+        entries, numbers = np.unique(owner[free], return_inverse=True)
+        column = np.full(len(free), -1)
+        column[free] = numbers
+        for_terms = np.where(np.arange(likelihood.terms.shape[1]) < likelihood.mean_terms, INTERCEPT_BOUND, LOG_SD_BOUND)
+        lower, upper = (
+            np.concatenate([np.tile(bound, len(items)), sign * for_terms])[entries]
+            for sign, bound in zip((-1, 1), _item_bounds(layout), strict=True)
+        )
+        return cls(column, lower, upper)
+
+
+def _item_bounds(layout: ItemLayout) -> tuple[list[float], list[float]]:
+    shapes, steps = layout.curve.shapes, [INTERCEPT_BOUND] * layout.steps
+    return (
+        [-SLOPE_BOUND, -INTERCEPT_BOUND, *(shape.lower for shape in shapes), *(-step for step in steps)],
+        [SLOPE_BOUND, INTERCEPT_BOUND, *(shape.upper for shape in shapes), *steps],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """Where the search ended. `inverse` is the inverse information, zero for parameters that are `on_bound`."""
+
+    likelihood: GroupLikelihood
+    freedom: Freedom
+    at: Evaluation
+    curvature: Curvature
+    inverse: np.ndarray
+    on_bound: np.ndarray
+    converged: bool
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Values for the free parameters (first axis) laid out as the likelihood's vector, zero where it is fixed."""
+        return np.concatenate([values, np.zeros_like(values[:1])])[self.freedom.column]
+
+
+def maximise(
+    likelihood: GroupLikelihood,
+    start: np.ndarray,
+    freedom: Freedom,
+    *,
+    grid_factor: float = 1.0,
+    scores: bool = True,
+    muted: np.ndarray | None = None,
+) -> Maximum:
+    """Quasi-Newton steps, restarted from the observed information, which also certifies the end."""
+    search = _Search(likelihood, start, freedom, muted)
+    hessian = likelihood.complete_information(search.at, freedom.column)
+    grids = 0
+    for attempt in range(ROUNDS):
+        search.climb(hessian)
+        need = grid_need(search.likelihood, search.at).finer(grid_factor)
+        if grids < GRIDS and not need.is_met_by(search.likelihood.nodes):
+            grids += 1
+            search.move_to(need.nodes())
+            search.climb(search.hessian)
+        at = search.likelihood.evaluate(search.at.point, by_record=True, muted=muted)
+        curvature = search.likelihood.curvature(at, freedom.column, scores=scores)
+        inside = ~search.blocked()
+        hessian, inverse, is_peak = _made_positive(curvature, inside)
+        gain = search.gradient @ inverse @ search.gradient
+        converged = is_peak and gain < 3 * TOLERANCE
+        if (converged and (grids == GRIDS or grid_need(search.likelihood, at).finer(grid_factor).is_met_by(search.likelihood.nodes))) or attempt == ROUNDS - 1:
+            break
+        if not is_peak and gain < 3 * TOLERANCE and not search.leave_saddle(curvature, inside):
+            converged = True
+            break
+    return Maximum(search.likelihood, freedom, at, curvature, inverse, ~inside, bool(converged))
+
+
+def _made_positive(curvature: Curvature, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """A positive definite stand-in for the information, its inverse, and whether the point can be a peak."""
+    both = np.ix_(inside, inside)
+    hessian, inverse = np.diag(curvature.complete.diagonal() + 1e-4), np.zeros_like(curvature.observed)
+    hessian[both] = curvature.observed[both] + 1e-6 * np.eye(inside.sum())
+    if not inside.any():
+        return hessian, inverse, True
+    _, solved, failed = dposv(hessian[both], np.eye(inside.sum()))
+    if not failed:
+        inverse[both] = solved
+        return hessian, inverse, True
+    values, vectors = np.linalg.eigh(hessian[both])
+    sizes = np.maximum(np.abs(values), 1e-6)
+    hessian[both], inverse[both] = (vectors * sizes) @ vectors.T, (vectors / sizes) @ vectors.T
+    return hessian, inverse, bool(values[0] > -1e-4)
+
+
+class _Search:
+    """BFGS with Levenberg-Marquardt damping, which holds back the directions in which a parameter runs away."""
+
+    def __init__(self, likelihood: GroupLikelihood, start: np.ndarray, freedom: Freedom, muted: np.ndarray | None) -> None:
+        self.likelihood, self.freedom, self.start, self.muted = likelihood, freedom, start, muted
+        self.entries = np.flatnonzero(freedom.column >= 0)
+        self.columns = freedom.column[self.entries]
+        self.free = np.empty(len(freedom.lower))
+        self.free[self.columns] = start[self.entries]
+        self.free = np.clip(self.free, freedom.lower, freedom.upper)
+        self.at, self.gradient = self._evaluate(self.free)
+        self.damping = 0.3
+
+    def _evaluate(self, free: np.ndarray) -> tuple[Evaluation, np.ndarray]:
+        point = self.start.copy()
+        point[self.entries] = free[self.columns]
+        at = self.likelihood.evaluate(point, muted=self.muted)
+        return at, np.bincount(self.columns, at.gradient[self.entries])
+
+    def move_to(self, nodes: np.ndarray) -> None:
+        self.likelihood = self.likelihood.on(nodes)
+        self.at, self.gradient = self._evaluate(self.free)
+
+    def blocked(self) -> np.ndarray:
+        return np.where(self.gradient > 0, self.free >= self.freedom.upper, self.free <= self.freedom.lower)
+
+    def climb(self, hessian: np.ndarray) -> None:
+        self.hessian = hessian = hessian.copy()
+        for _ in range(STEPS_A_ROUND):
+            step = self._damped_step()
+            if step @ self.gradient < TOLERANCE / 10:
+                if self.damping < 1e-6:
+                    return
+                self.damping /= 1000
+                continue
+            free = np.clip(self.free + step, self.freedom.lower, self.freedom.upper)
+            step = free - self.free
+            at, gradient = self._evaluate(free)
+            pushed, change = hessian @ step, self.gradient - gradient
+            bend = step @ pushed
+            ratio = (at.value - self.at.value) / max(step @ self.gradient - bend / 2, 1e-300)
+            if not (np.isfinite(gradient).all() and ratio > 0):
+                self.damping = max(self.damping * 5, 0.3 * (step @ self.gradient) / max(step @ step, 1e-300), 1e-7)
+                continue
+            self.damping *= 0.2 if ratio > 0.6 else 1 if ratio > 0.2 else 3
+            # Powell's damping keeps the update positive definite.
+            if step @ change < 0.2 * bend:
+                change = pushed + (change - pushed) * 0.8 * bend / (bend - step @ change)
+            if bend > 0:
+                update = np.array([change, pushed])
+                hessian += (update.T / [step @ change, -bend]) @ update
+            self.free, self.at, self.gradient = free, at, gradient
+
+    def _damped_step(self) -> np.ndarray:
+        blocked = self.blocked()
+        for _ in range(40):
+            system = self.hessian.copy()
+            if blocked.any():
+                system[blocked] = system[:, blocked] = 0
+            system.flat[:: len(system) + 1] += self.damping + 1e-9 + blocked
+            _, step, failed = dposv(system.T, self.gradient * ~blocked, overwrite_a=True)
+            # A parameter on its bound that the others' moves would push through it stays where it is.
+            pushed = np.where(step > 0, self.free >= self.freedom.upper, self.free <= self.freedom.lower) & ~blocked
+            if failed or np.abs(step).max() > 2:
+                self.damping = max(self.damping * 4, 1e-6)
+            elif pushed.any():
+                blocked = blocked | pushed
+            else:
+                break
+        return step
+
+    def leave_saddle(self, curvature: Curvature, inside: np.ndarray) -> bool:
+        """Step along the direction in which the likelihood curves upwards; False if that gains nothing."""
+        direction = np.zeros(len(inside))
+        direction[inside] = np.linalg.eigh(curvature.observed[np.ix_(inside, inside)])[1][:, 0]
+        for length in (0.5, -0.5, 0.05, -0.05):
+            free = np.clip(self.free + length * direction, self.freedom.lower, self.freedom.upper)
+            at, gradient = self._evaluate(free)
+            if at.value > self.at.value + TOLERANCE:
+                self.free, self.at, self.gradient = free, at, gradient
+                return True
+        return False

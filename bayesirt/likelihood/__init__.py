@@ -1,0 +1,1 @@
+"""The marginal likelihood of item responses: one kernel for every estimator."""

@@ -1,0 +1,237 @@
+"""The reported figures as functions of the regressions' coefficients, and their scale in points.
+
+A *population* is a country, or a subgroup of one. Figures lie along one axis: every population's mean, every
+population's SD, then every coefficient. *Raw* figures are on the latent scale, with log SDs.
+The arithmetic here runs on NumPy arrays with any leading axes, and on PyTensor variables.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.linalg import block_diag
+
+from bayesirt.data import columns
+from bayesirt.data.assessment import Assessment
+from bayesirt.errors import InputError
+from bayesirt.model.regression import Regression, Variable, distinct_rows
+from bayesirt.model.version import Version
+from bayesirt.spec.options import Options
+
+FIGURE_NAMES = ("country_mean", "country_sd", "group_mean", "group_sd", "coefficient")
+
+
+class Population(NamedTuple):
+    """`members` marks the country's students who belong; `group` is '' for the whole country."""
+
+    country: int
+    group: str
+    members: np.ndarray
+
+
+class Moments(NamedTuple):
+    """Each population's regressors in brief, padded to one size."""
+
+    mean_place: Any  # population, term: where its coefficients are
+    mean: Any  # population, term
+    covariance: Any  # population, term, term
+    sd_place: Any  # population, SD term
+    sd_rows: Any  # population, distinct row, SD term
+    sd_share: Any  # population, distinct row
+
+
+def population_moments(coefficients: Any, moments: Moments, xp: ModuleType = np) -> tuple[Any, Any]:
+    """Means and log SDs: the variance is the residual variance plus the variance of the regression's predictions."""
+    for_mean, for_sd = coefficients[..., moments.mean_place], coefficients[..., moments.sd_place]
+    residual = (moments.sd_share * xp.exp(2 * (moments.sd_rows @ for_sd[..., None])[..., 0])).sum(axis=-1)
+    explained = ((moments.covariance @ for_mean[..., None])[..., 0] * for_mean).sum(axis=-1)
+    return (for_mean * moments.mean).sum(axis=-1), xp.log(residual + explained) / 2
+
+
+def mixture(mean: Any, variance: Any, share: Any) -> tuple[Any, Any]:
+    """The mean and SD of a mixture along the last axis."""
+    centre = (share * mean).sum(axis=-1, keepdims=True)
+    return centre, (share * (variance + (mean - centre) ** 2)).sum(axis=-1, keepdims=True) ** 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class PointScale:
+    """Gives the mixture of the countries, weighted by `share`, a `mean` and `sd`; with no shares, theta = 0 and 1."""
+
+    mean: float
+    sd: float
+    share: np.ndarray | None
+    label: str
+
+    @classmethod
+    def of(cls, data: Assessment, options: Options) -> "PointScale":
+        scale, countries = options.scale, data.countries
+        if options.fixed_items and not (scale.over or scale.match) and (scale.anchored or len(countries) == 1):
+            return cls(scale.mean, scale.sd, None, f"{scale.mean:g} + {scale.sd:g} x ability on the fixed items' metric")
+        over = np.isin(countries, [columns.find(name, countries, "country") for name in scale.over] or countries)
+        share, whom = over / over.sum(), f"{over.sum()} equally weighted countries" if over.sum() > 1 else countries[over][0]
+        if not scale.match:
+            label = f"mean {scale.mean:g} and SD {scale.sd:g} over {whom}; this is not the official scale"
+            return cls(scale.mean, scale.sd, share, label)
+        mean, sd = _official_moments(data, scale.patterns_for(data), share)
+        return cls(mean, sd, share, f"mean {mean:.1f} and SD {sd:.1f} over {whom}, matching the official plausible values")
+
+    def line(self, mean: Any, log_sd: Any, xp: ModuleType = np) -> tuple[Any, Any]:
+        """The points at ability 0 and per unit of ability, from the countries' means and log SDs."""
+        if self.share is None:
+            return self.mean + 0 * mean[..., :1], self.sd + 0 * mean[..., :1]
+        centre, spread = mixture(mean, xp.exp(2 * log_sd), self.share)
+        return self.mean - self.sd * centre / spread, self.sd / spread
+
+
+def _official_moments(data: Assessment, patterns: Sequence[str], share: np.ndarray) -> tuple[float, float]:
+    names = columns.match(patterns, data.background)
+    values = np.column_stack([columns.numbers(data.background[name]) for name in names])
+    weight = data.dataset["weight"].values * np.isfinite(values).all(axis=1)
+    totals = np.bincount(data.country_index, weight)
+    if (totals[share > 0] == 0).any():
+        raise InputError(f"The plausible values {names[0]}, ... are empty for {data.countries[totals == 0][0]}.")
+    weight = weight * (share / np.where(totals > 0, totals, 1))[data.country_index]
+    mean, sd = mixture(np.nan_to_num(values).T, 0, weight)
+    return float(mean.mean()), float(sd.mean())
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    """The figures of one version of the data. `coefficients` are all countries' side by side."""
+
+    version: Version
+    variables: Sequence[Variable]
+    regressions: Sequence[Regression]
+    scale: PointScale
+
+    @property
+    def countries(self) -> int:
+        return len(self.regressions)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each country's coefficients start."""
+        return np.cumsum([0, *(one.for_mean.shape[1] + one.for_sd.shape[1] for one in self.regressions)])
+
+    @cached_property
+    def populations(self) -> list[Population]:
+        rows = self.version.rows
+        found = [Population(country, "", np.ones(len(own), bool)) for country, own in enumerate(rows)]
+        for variable in (variable for variable in self.variables if variable.is_group):
+            for country, own in enumerate(rows):
+                labels = variable.values[self.version.students[own]]
+                levels = sorted(set(labels) - {""}, key=columns.natural_order)
+                found += [Population(country, f"{variable.name}={level}", labels == level) for level in levels]
+        return found
+
+    @cached_property
+    def _terms(self) -> list[tuple[int, str, int, float]]:
+        """Each reported coefficient's country, name, place and regressor's SD."""
+        return [
+            (country, name, self.starts[country] + 1 + place, regression.spreads[place])
+            for country, regression in enumerate(self.regressions)
+            for place, name in enumerate(regression.names)
+        ]
+
+    @cached_property
+    def country_of(self) -> np.ndarray:
+        """The country of each figure."""
+        return np.array([population.country for population in self.populations] * 2 + [term[0] for term in self._terms])
+
+    @cached_property
+    def kind(self) -> np.ndarray:
+        """Which of `FIGURE_NAMES` each figure belongs to."""
+        who = ["group" if population.group else "country" for population in self.populations]
+        return np.array([f"{one}_{what}" for what in ("mean", "sd") for one in who] + ["coefficient"] * len(self._terms))
+
+    @cached_property
+    def moments(self) -> Moments:
+        each = []
+        for country, _, members in self.populations:
+            regression, start = self.regressions[country], self.starts[country]
+            share = self.version.weight[self.version.rows[country]][members]
+            share = share / share.sum()
+            for_mean, for_sd = regression.for_mean[members], regression.for_sd[members]
+            centred = for_mean - share @ for_mean
+            row = distinct_rows(for_sd) if for_sd.shape[1] > 1 else np.zeros(len(share), int)
+            places = start + np.arange(for_mean.shape[1] + for_sd.shape[1])
+            each.append(
+                Moments(
+                    places[: for_mean.shape[1]], share @ for_mean, (centred.T * share) @ centred,
+                    places[for_mean.shape[1] :], for_sd[np.unique(row, return_index=True)[1]], np.bincount(row, share),
+                )
+            )  # fmt: skip
+        return Moments(*(_padded(arrays) for arrays in zip(*each, strict=True)))
+
+    def raw(self, coefficients: np.ndarray) -> np.ndarray:
+        slopes = coefficients[..., [term[2] for term in self._terms]] / [term[3] for term in self._terms]
+        return np.concatenate([*population_moments(coefficients, self.moments), slopes], axis=-1)
+
+    def jacobian(self, coefficients: np.ndarray) -> np.ndarray:
+        """d raw figure / d coefficient. Countries do not interact, so one nudge serves them all."""
+        sizes = np.diff(self.starts)
+        nudges = np.hstack([np.eye(sizes.max(), size) for size in sizes])
+        change = derivative(self.raw, coefficients, nudges)
+        own = block_diag(*(np.ones(size) for size in sizes))[self.country_of]
+        return change.T @ nudges * own
+
+    def line(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.scale.line(raw[..., self.kind == "country_mean"], raw[..., self.kind == "country_sd"])
+
+    def points(self, raw: np.ndarray) -> np.ndarray:
+        origin, unit = self.line(raw)
+        mean, log_sd, slopes = np.split(raw, [len(self.populations), 2 * len(self.populations)], axis=-1)
+        return np.concatenate([origin + unit * mean, unit * np.exp(log_sd), unit * slopes], axis=-1)
+
+    def composition_influence(self, coefficients: np.ndarray, country: int) -> np.ndarray:
+        """How each student moves the country's raw figures through the mix of covariates, coefficients held fixed."""
+        regression, weight = self.regressions[country], self.version.weight[self.version.rows[country]]
+        own = np.flatnonzero(self.country_of == country)
+        influence = np.zeros((len(weight), len(own)))
+        if not regression.names:
+            return influence
+        for_mean, for_sd = np.split(coefficients[self.starts[country] : self.starts[country + 1]], [1 + len(regression.names)])
+        predicted, residual = regression.for_mean @ for_mean, np.exp(2 * regression.for_sd @ for_sd)
+        populations = [population for population in self.populations if population.country == country]
+        for place, (_, _, members) in enumerate(populations):
+            scale = members / (weight @ members)
+            offset = predicted - (weight * scale) @ predicted
+            square = residual + offset**2
+            influence[:, place] = scale * offset
+            influence[:, len(populations) + place] = scale * (square / ((weight * scale) @ square) - 1) / 2
+        return influence
+
+    def labelled(self, values: np.ndarray, *dims: str) -> xr.Dataset:
+        """Figures on the last axis as named variables. What a country lacks is NaN."""
+        labels = np.array([population.group for population in self.populations] * 2 + [term[1] for term in self._terms])
+        variables: dict[str, Any] = {}
+        coords = {"country": self.version.data.countries}
+        for name in FIGURE_NAMES:
+            own = self.kind == name
+            if name.startswith("country"):
+                variables[name] = (*dims, "country"), values[..., own]
+            elif own.any():
+                dim = "term" if name == "coefficient" else "group"
+                order = list(dict.fromkeys(labels[own].tolist()))
+                table = np.full((*values.shape[:-1], self.countries, len(order)), np.nan, values.dtype)
+                table[..., self.country_of[own], [order.index(label) for label in labels[own]]] = values[..., own]
+                variables[name], coords[dim] = ((*dims, "country", dim), table), np.array(order, dtype=object)
+        return xr.Dataset(variables, coords)
+
+
+def derivative(function: Any, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Directional derivatives of a smooth function that maps over leading axes, by central differences."""
+    step = 1e-5 / max(np.abs(directions).max(initial=0), 1e-300)
+    return (function(point + step * directions) - function(point - step * directions)) / (2 * step)
+
+
+def _padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
+    for target, array in zip(stacked, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return stacked

@@ -1,0 +1,156 @@
+"""What every estimator starts from: a version of the data, tabulated, under one specification."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesirt.data import columns
+from bayesirt.data.links import unlinked
+from bayesirt.errors import FitError, InputError, listing, unknown
+from bayesirt.likelihood.grid import STARTING_NODES
+from bayesirt.likelihood.group import GroupLikelihood
+from bayesirt.likelihood.logits import DIFFICULTY, SLOPE, ItemLayout
+from bayesirt.likelihood.patterns import Patterns, tabulate
+from bayesirt.likelihood.threads import in_threads
+from bayesirt.model.figures import Figures, PointScale
+from bayesirt.model.regression import Regression, Variable
+from bayesirt.model.version import Version
+from bayesirt.spec.factors import Spec
+from bayesirt.spec.options import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A version of the data with its regressors: what specifications that differ in `model` or `dif` share."""
+
+    version: Version
+    variables: list[Variable]
+    options: Options
+
+    @cached_property
+    def regressions(self) -> list[Regression]:
+        version = self.version
+        return [Regression.of(self.variables, version.students[rows], version.weight[rows]) for rows in version.rows]
+
+    @cached_property
+    def figures(self) -> Figures:
+        return Figures(self.version, self.variables, self.regressions, PointScale.of(self.version.data, self.options))
+
+    @cached_property
+    def patterns(self) -> list[Patterns]:
+        """Each country's."""
+        version, tree, weight = self.version, self.version.tree, self.version.weight
+        return in_threads(
+            lambda own: tabulate(version.scores[own[0]], version.top_score, weight[own[0]], own[1].prior, tree),
+            zip(version.rows, self.regressions, strict=True),
+        )
+
+    @cached_property
+    def pooled_patterns(self) -> Patterns:
+        """The calibration's: one population, in which every country weighs the same."""
+        version, size = self.version, self.options.calibration_sample
+        rows = np.arange(len(version.students))
+        if size:
+            # Drawn from the whole data, so that every version calibrates on the same students.
+            country = version.data.country_index
+            drawn = np.zeros(len(country), bool)
+            for place in range(len(version.rows)):
+                drawn[np.random.default_rng(0).permutation(np.flatnonzero(country == place))[:size]] = True
+            rows = rows[drawn[version.students]]
+            lost = (version.scores[rows] < 0).all(axis=0)
+            if lost.any():
+                raise FitError(f"Nobody in the calibration sample was given {listing(version.item_names[lost])}.")
+        weight = version.weight[rows] / np.bincount(version.country[rows], version.weight[rows])[version.country[rows]]
+        scores = version.scores[rows] if size else version.scores
+        return tabulate(scores, version.top_score, weight / weight.mean(), np.zeros(len(rows), np.int64), version.tree)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`flagged` marks, by country and item of the version, the cells that have parameters of their own."""
+
+    sample: Sample
+    spec: Spec
+    flagged: np.ndarray
+
+    @property
+    def version(self) -> Version:
+        return self.sample.version
+
+    @property
+    def figures(self) -> Figures:
+        return self.sample.figures
+
+    @property
+    def options(self) -> Options:
+        return self.sample.options
+
+    @property
+    def countries(self) -> np.ndarray:
+        return self.version.data.countries
+
+    @cached_property
+    def layout(self) -> ItemLayout:
+        return ItemLayout(self.spec.curve, self.version.top_score)
+
+    @cached_property
+    def likelihoods(self) -> list[GroupLikelihood]:
+        """Each country's, on the starting grid."""
+        return [
+            GroupLikelihood(
+                patterns, self.layout, regression.terms[patterns.student_of_run], regression.for_mean.shape[1], STARTING_NODES
+            )
+            for patterns, regression in zip(self.sample.patterns, self.sample.regressions, strict=True)
+        ]
+
+    @cached_property
+    def may_differ(self) -> np.ndarray:
+        """The entries of the item table that DIF can move. Under a common slope, no slope does."""
+        entries = self.layout.used.copy()
+        entries[:, SLOPE] = not self.spec.curve.common_slope
+        return entries
+
+    @cached_property
+    def fixed(self) -> np.ndarray:
+        """The item table's published values, NaN where there are none."""
+        layout, known = self.layout, list(self.version.item_names)
+        table = np.full(layout.used.shape, np.nan)
+        published = {name.casefold(): values for name, values in self.options.fixed_items.items()}
+        for row, item in enumerate(known):
+            values = published.get(item.casefold())
+            if values is None:
+                continue
+            values = {"slope": 1.0} | values if self.spec.curve.common_slope else values
+            for column in np.flatnonzero(layout.used[row]):
+                if layout.names[column] not in values:
+                    raise InputError(f"'fixed_items' gives {item} no '{layout.names[column]}', which the {self.spec.model} needs.")
+                table[row, column] = values[layout.names[column]]
+        if published and np.isnan(table).all():
+            raise unknown("item in 'fixed_items'", next(iter(self.options.fixed_items)), sorted(known, key=columns.natural_order))
+        if published and self.spec.curve.common_slope:
+            if np.nanmax(table[:, SLOPE]) > np.nanmin(table[:, SLOPE]):
+                raise InputError(f"The {self.spec.model} has one slope, but 'fixed_items' gives several.")
+            table[:, SLOPE] = np.nanmax(table[:, SLOPE])
+        return table
+
+    @cached_property
+    def starting_items(self) -> np.ndarray:
+        """An item table that gives about the observed mean scores at a slope of 1."""
+        layout, share = self.layout, np.clip(self.version.mean_score, 0.005, 0.995)
+        table = np.zeros(layout.used.shape)
+        table[:, SLOPE], table[:, DIFFICULTY] = 1, 1.2 * np.log(1 / share - 1) / layout.top_score**0.5
+        table[:, 2 : len(layout.named)] = [shape.centre for shape in layout.curve.shapes]
+        return np.where(np.isnan(self.fixed), table * layout.used, self.fixed)
+
+    def check_links(self) -> None:
+        """Refuse a country that no common item, or no fixed one, ties to the rest."""
+        shared = self.version.answers * ~self.flagged
+        lost = unlinked(shared)
+        if self.options.fixed_items:
+            anchors = ~np.isnan(self.fixed[:, DIFFICULTY])
+            lost = unlinked(np.vstack([shared, anchors * (shared.sum() + 1)]))
+        if len(lost):
+            raise FitError(
+                f"No item links {listing(self.countries[lost])} to the rest: all that could are flagged or left out."
+            )

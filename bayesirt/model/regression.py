@@ -1,0 +1,118 @@
+"""The latent regression's terms: covariates and groups as numbers, country by country."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.data import columns
+from bayesirt.data.assessment import Assessment
+from bayesirt.errors import InputError
+
+MOST_CATEGORIES = 100
+# The SD of a smaller group can collapse to 0, so such a group shares the reference group's residual SD.
+LEAST_FOR_OWN_SD = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A background column: numbers with NaN, or labels with '', where it is missing."""
+
+    name: str
+    values: np.ndarray
+    is_group: bool = False
+
+    def terms(self, students: np.ndarray, weight: np.ndarray) -> dict[str, np.ndarray]:
+        """Its regressors for some students. The first category is the reference."""
+        values = self.values[students]
+        if values.dtype == object:
+            missing = values == ""
+            levels = sorted(set(values) - {""}, key=columns.natural_order)
+            if len(levels) > MOST_CATEGORIES:
+                raise InputError(f"'{self.name}' has {len(levels)} categories in one country; the limit is {MOST_CATEGORIES}.")
+            is_flag = levels == ["0", "1"]
+            terms = {self.name if is_flag else f"{self.name}={level}": values == level for level in levels[1:]}
+        else:
+            missing = np.isnan(values)
+            known = values[~missing]
+            filler = 0 if np.isin(known, (0, 1)).all() else np.average(known, weights=weight[~missing])
+            terms = {self.name: np.where(missing, filler, values)}
+        return terms | ({f"{self.name} missing": missing} if missing.any() else {})
+
+
+def read_variables(data: Assessment, covariates: Sequence[str]) -> list[Variable]:
+    """The study's groups, then its other covariates. A column of text, or a pandas category, is categorical."""
+    groups = {data.column(name).name: name for name in data.settings.groups}
+    others = {data.column(name).name: name for name in covariates}
+    variables = [Variable(name, columns.labels(data.column(name)), is_group=True) for name in groups.values()]
+    variables += [Variable(name, _covariate(data.column(name))) for key, name in others.items() if key not in groups]
+    for variable in variables:
+        if pd.Series(variable.values).replace("", np.nan).isna().all():
+            raise InputError(f"'{variable.name}' is empty for every student here, so it cannot be a covariate or group.")
+    return variables
+
+
+def _covariate(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return columns.labels(column)
+    try:
+        values = columns.numbers(column)
+    except columns.NotNumbersError:
+        labels = columns.labels(column)
+        # Many different numbers with a stray word among them are a faulty number column, not categories.
+        if pd.to_numeric(pd.Series(list(set(labels))).str.replace(",", "."), errors="coerce").notna().sum() > 20:
+            raise
+        return labels
+    if np.isinf(values).any():
+        raise InputError(f"The covariate '{column.name}' has an infinite value.")
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """One country's regressors: an intercept, then terms with weighted mean 0 and SD 1.
+
+    `for_mean` has the terms `names`, whose own SDs are `spreads`; `for_sd` has those of the groups.
+    Students with the same `prior` number have the same regressors.
+    """
+
+    for_mean: np.ndarray
+    for_sd: np.ndarray
+    names: tuple[str, ...]
+    sd_names: tuple[str, ...]
+    spreads: np.ndarray
+    prior: np.ndarray
+
+    @classmethod
+    def of(cls, variables: Sequence[Variable], students: np.ndarray, weight: np.ndarray) -> "Regression":
+        """Terms that are constant in this country, or follow from earlier ones, are left out."""
+        share = weight / weight.sum()
+        kept, basis = [np.ones(len(students))], np.sqrt(share)[:, None]
+        names, spreads, in_sd = [], [], [True]
+        for variable in variables:
+            for name, values in variable.terms(students, weight).items():
+                centred = values - share @ values
+                spread = np.sqrt(share @ centred**2)
+                rest = np.sqrt(share) * centred
+                rest -= basis @ (basis.T @ rest)
+                if np.ptp(centred) == 0 or np.linalg.norm(rest) < 1e-6 * spread:
+                    continue
+                basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
+                kept.append(centred / spread)
+                names.append(name)
+                spreads.append(spread)
+                in_sd.append(variable.is_group and np.count_nonzero(values) >= LEAST_FOR_OWN_SD)
+        terms = np.column_stack(kept)
+        prior = distinct_rows(terms) if names else np.zeros(len(students), np.int64)
+        return cls(terms, terms[:, in_sd], tuple(names), tuple(compress(names, in_sd[1:])), np.array(spreads), prior)
+
+    @property
+    def terms(self) -> np.ndarray:
+        return np.hstack([self.for_mean, self.for_sd])
+
+
+def distinct_rows(values: np.ndarray) -> np.ndarray:
+    """Number the rows, so that equal rows get equal numbers."""
+    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(values), index=False))[0]

@@ -1,0 +1,1 @@
+"""Descriptions of analyses. Nothing here fits or compiles anything."""

@@ -1,0 +1,149 @@
+"""`Spec` and `Multiverse`: one choice for each factor, and every combination of several."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from itertools import product
+from typing import Any
+
+from bayesirt.data.assessment import Assessment
+from bayesirt.data.columns import code, find
+from bayesirt.data.settings import as_list
+from bayesirt.errors import InputError, unknown
+from bayesirt.spec.curves import CURVES, Curve
+
+# The first level of each factor is its reference. `model` also takes a user's curves, and `dif` any cutoff.
+LEVELS = {
+    "model": ("2PL", "1PL", "3PLRH", "3PL"),
+    "dif": ("rmsd:0.08", "none", "rmsd:0.05", "random", "robust"),
+    "missing": ("omitted-wrong", "all-wrong", "ignored"),
+    "items": ("all", "half"),
+    "positions": ("all", "1-2", "1"),
+}
+FACTORS = tuple(LEVELS)
+
+
+def level_of(factor: str, level: object) -> str:
+    """A level in its one spelling."""
+    if factor not in LEVELS:
+        raise unknown("factor", factor, FACTORS)
+    text = code(level)
+    if factor == "dif" and text.lower().startswith("rmsd:"):
+        try:
+            cutoff = float(text[5:])
+        except ValueError:
+            cutoff = math.nan
+        if not 0 < cutoff <= 1:
+            raise InputError(f"'{level}' needs a cutoff above 0 and at most 1, as in 'rmsd:0.08'.")
+        return f"rmsd:{cutoff:g}"
+    return find(text, CURVES if factor == "model" else LEVELS[factor], f"level of '{factor}'")
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """One scaling model. A factor that is left out takes its reference level."""
+
+    model: str
+    dif: str
+    missing: str
+    items: str
+    positions: str
+
+    def __init__(self, **levels: object) -> None:
+        references = {factor: known[0] for factor, known in LEVELS.items()}
+        for factor, level in (references | levels).items():
+            object.__setattr__(self, factor, level_of(factor, level))
+
+    @classmethod
+    def stored(cls, levels: Sequence[str]) -> "Spec":
+        """The specification of a stored fit, whose curve need not be known here."""
+        spec = object.__new__(cls)
+        spec.__dict__.update(zip(FACTORS, levels, strict=True))
+        return spec
+
+    @property
+    def levels(self) -> dict[str, str]:
+        return dict(zip(FACTORS, astuple(self), strict=True))
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{factor}={level}" for factor, level in self.levels.items())
+
+    @property
+    def curve(self) -> Curve:
+        return CURVES[self.model]
+
+    @property
+    def cutoff(self) -> float | None:
+        """The RMSD above which a cell is flagged, if this specification uses flags."""
+        return float(self.dif[5:]) if self.dif.startswith("rmsd:") else None
+
+    @property
+    def dif_everywhere(self) -> bool:
+        return self.dif in ("random", "robust")
+
+    @property
+    def version(self) -> tuple[str, str, str]:
+        """The levels that decide which answers are used, and how they are scored."""
+        return self.missing, self.items, self.positions
+
+    def check(self, data: Assessment) -> None:
+        """Refuse levels that the data cannot support."""
+        if self.positions != "all" and "position" not in data.dataset:
+            raise InputError(f"positions = '{self.positions}' needs 'booklet' and 'booklet_table' in [data].")
+        if self.items == "half" and data.is_adaptive:
+            raise InputError(
+                "items = 'half' cannot be used with an adaptive test: dropping the answers that routed a student "
+                "biases the rest."
+            )
+        if self.items == "half" and len(set(data.dataset["unit"].values)) < 2:
+            raise InputError("items = 'half' needs at least two units, and these items are all in one.")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Multiverse:
+    """Every combination of the given levels. The first level of each factor makes the reference specification."""
+
+    model: tuple[str, ...]
+    dif: tuple[str, ...]
+    missing: tuple[str, ...]
+    items: tuple[str, ...]
+    positions: tuple[str, ...]
+
+    def __init__(self, **levels: Any) -> None:
+        references = {factor: known[0] for factor, known in LEVELS.items()}
+        for factor, given in (references | levels).items():
+            if factor not in LEVELS:
+                raise unknown("factor", factor, FACTORS)
+            listed = as_list(given)
+            if not isinstance(listed, list | tuple) or not listed:
+                raise InputError(f"'{factor}' must be a list of one or more levels, not {given!r}.")
+            chosen = tuple(level_of(factor, level) for level in listed)
+            if len(set(chosen)) < len(chosen):
+                raise InputError(f"'{factor}' lists a level twice, which would count it twice in the pool.")
+            object.__setattr__(self, factor, chosen)
+
+    @property
+    def levels(self) -> dict[str, tuple[str, ...]]:
+        return {factor: getattr(self, factor) for factor in FACTORS}
+
+    @property
+    def reference(self) -> Spec:
+        return next(iter(self))
+
+    def __iter__(self) -> Iterator[Spec]:
+        return (Spec.stored(levels) for levels in product(*self.levels.values()))
+
+    def __len__(self) -> int:
+        return math.prod(len(levels) for levels in self.levels.values())
+
+    def check(self, data: Assessment) -> None:
+        """Refuse factors that the data cannot support."""
+        for spec in self:
+            spec.check(data)
+        if len(self.missing) > 1 and not (data.settings.omitted or data.settings.not_reached):
+            raise InputError("The factor 'missing' needs 'omitted' or 'not_reached' codes in [data].")
+
+    def __repr__(self) -> str:
+        lines = [f"  {factor}: {', '.join(levels)}" for factor, levels in self.levels.items()]
+        return "\n".join([f"Multiverse of {len(self)} specification(s)", *lines])

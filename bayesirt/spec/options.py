@@ -1,0 +1,85 @@
+"""Settings that all specifications of an analysis share: regression, scale, priors and sampler."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pandas as pd
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from bayesirt.data import columns
+from bayesirt.data.assessment import Assessment
+from bayesirt.data.settings import Names, Settings
+from bayesirt.data.tables import read_table
+from bayesirt.errors import InputError, listing, unknown
+
+METHODS = ("ml", "laplace", "advi", "nuts")
+
+
+def method_named(method: str) -> str:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    return method
+
+
+class Scale(Settings):
+    """The mean and SD given to the mixture of the countries `over`, or the plausible values to `match`.
+
+    With `anchored`, the fixed items set the scale instead: points = mean + sd x ability.
+    """
+
+    mean: float = 500.0
+    sd: PositiveFloat = 100.0
+    over: Names = ()
+    match: dict[str, Names] | Names = ()
+    anchored: bool = False
+
+    def patterns_for(self, data: Assessment) -> tuple[str, ...]:
+        """The plausible values of the data's domain."""
+        if isinstance(self.match, tuple):
+            return self.match
+        return self.match[columns.find(data.domains[0], self.match, "domain in 'match'")]
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.match and (self.mean, self.sd) != (500, 100):
+            raise InputError("In [scale], give 'match' or 'mean' and 'sd', not both.")
+        return self
+
+
+class Prior(Settings):
+    """A change to one prior: its centre, its spread or both. docs/methods.md lists them."""
+
+    centre: float | None = None
+    spread: PositiveFloat | None = None
+
+
+class Options(Settings):
+    """Everything besides the data and the specification that can change a number."""
+
+    covariates: Names = ()
+    calibration_sample: PositiveInt | None = None
+    fixed_items: dict[str, dict[str, float]] = Field(default_factory=dict)
+    scale: Scale = Scale()
+    priors: dict[str, Prior] = Field(default_factory=dict)
+    draws: Annotated[int, Field(ge=20)] | None = None
+    tune: Annotated[int, Field(ge=20)] = 150
+    chains: Annotated[int, Field(ge=2)] = 4
+    grid_factor: Annotated[float, Field(ge=1, le=16)] = 1.0
+
+    @model_validator(mode="after")
+    def _anchors_exist(self) -> Self:
+        if self.scale.anchored and (not self.fixed_items or self.scale.over or self.scale.match):
+            raise InputError("In [scale], 'anchored' needs 'fixed_items', and cannot go with 'over' or 'match'.")
+        return self
+
+    @field_validator("fixed_items", mode="before")
+    @classmethod
+    def _read_fixed_items(cls, source: Any) -> Any:
+        if not isinstance(source, str | Path | pd.DataFrame):
+            return source or {}
+        table = read_table(source if isinstance(source, pd.DataFrame) else Path(source), ["item", "difficulty"])
+        names = pd.Index(columns.required_labels(table.pop(columns.find("item", table)), verbatim=True))
+        if names.has_duplicates:
+            raise InputError(f"'fixed_items' lists {listing(names[names.duplicated()])} twice.")
+        values = pd.DataFrame({name.casefold(): columns.numbers(table[name]) for name in table}, index=names)
+        return {item: row.dropna().to_dict() for item, row in values.iterrows()}

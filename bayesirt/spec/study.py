@@ -1,0 +1,129 @@
+"""Study files: data, a multiverse and its settings in one TOML file."""
+
+import math
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeFloat
+
+from bayesirt.data.assessment import Assessment
+from bayesirt.data.columns import find
+from bayesirt.data.settings import Settings
+from bayesirt.data.tables import read_text
+from bayesirt.errors import InputError, unknown
+from bayesirt.spec.factors import FACTORS, Multiverse, Spec, level_of
+from bayesirt.spec.options import Options
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel holds the named multiverses inside the package; a checkout holds them beside it.
+NAMED = _PACKAGE / "named" if (_PACKAGE / "named").is_dir() else _PACKAGE.parent / "models"
+TABLES = ("data", "multiverse", "trend", "scale", "priors", "report")
+_OPTION_KEYS = [key for key in Options.model_fields if key not in ("scale", "priors")]
+
+
+class Report(Settings):
+    """How results are shown. `simulated` makes every output say that the data are."""
+
+    focus: str | None = None
+    simulated: bool = False
+
+
+class _Weights(Settings):
+    weights: dict[str, dict[str, NonNegativeFloat]]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Data, the multiverse to fit to them, and shared settings.
+
+    `weights` gives levels of factors a weight other than 1, as in `{"model": {"1PL": 0.5}}`.
+    A specification weighs the product of its levels' weights.
+    """
+
+    data: Assessment
+    multiverse: Multiverse = field(default_factory=Multiverse)
+    options: Options = field(default_factory=Options)
+    weights: dict[str, dict[str, float]] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+
+    def __post_init__(self) -> None:
+        for part in self.data.parts.values():
+            self.multiverse.check(part)
+        for name in self.options.covariates:
+            self.data.column(name)
+        if self.report.focus:
+            find(self.report.focus, self.data.countries, "focus country")
+        weights = {
+            factor: {level_of(factor, level): weight for level, weight in given.items()}
+            for factor, given in _Weights(weights=self.weights).weights.items()
+        }
+        for factor, given in weights.items():
+            for level in given:
+                find(level, self.multiverse.levels[factor], f"level of '{factor}' in this multiverse")
+        object.__setattr__(self, "weights", weights)
+        if not any(self.weight(spec) for spec in self.multiverse):
+            raise InputError("'weights' gives every specification the weight 0.")
+
+    def weight(self, spec: Spec) -> float:
+        return math.prod(self.weights.get(factor, {}).get(level, 1.0) for factor, level in spec.levels.items())
+
+    def as_tables(self) -> dict[str, Any]:
+        """The study as TOML tables, with every default filled in."""
+        data = self.data.settings.model_dump(exclude_none=True)
+        for key, value in data.items():
+            if key == "path" or key.endswith("_table"):
+                data[key] = str(value.resolve()) if isinstance(value, Path) else "(a DataFrame)"
+        options = self.options.model_dump(exclude_none=True)
+        scale, priors = options.pop("scale"), options.pop("priors")
+        return {
+            "data": data,
+            "multiverse": self.multiverse.levels | options | {"weights": self.weights},
+            "scale": scale,
+            "priors": priors,
+            "report": self.report.model_dump(exclude_none=True),
+        }
+
+
+def load_study(path: str | Path) -> Study:
+    """Read a study file and the data it names. Paths in it are relative to it."""
+    path = Path(path)
+    tables = _read_tables(path / "study.toml" if path.is_dir() else path)
+    folder = path if path.is_dir() else path.parent
+    choices = tables.get("multiverse", {})
+    if "use" in choices:
+        named = {file.stem: file for file in sorted(NAMED.glob("*.toml"))}
+        choices = _read_tables(named[find(str(choices.pop("use")), named, "named multiverse")])["multiverse"] | choices
+    for key in choices:
+        if key not in (known := [*FACTORS, *_OPTION_KEYS, "weights", "use"]):
+            raise unknown("key in [multiverse]", key, known)
+    data = tables.get("data", {})
+    if not isinstance(data.get("path"), str):
+        raise InputError(f"{path.name} needs a [data] table whose 'path' names the file of responses.")
+    for table, key in ((data, "path"), (data, "item_table"), (data, "booklet_table"), (choices, "fixed_items")):
+        if isinstance(table.get(key), str):
+            table[key] = folder / Path(table[key].replace("\\", "/")).expanduser()
+    multiverse = Multiverse(**{key: choices[key] for key in FACTORS if key in choices})
+    options = Options(
+        **{key: choices[key] for key in _OPTION_KEYS if key in choices},
+        scale=tables.get("scale", {}),
+        priors=tables.get("priors", {}),
+    )
+    report = Report(**tables.get("report", {}))
+    return Study(Assessment.from_file(**data), multiverse, options, choices.get("weights", {}), report)
+
+
+def _read_tables(path: Path) -> dict[str, dict[str, Any]]:
+    try:
+        tables = tomllib.loads(read_text(path))
+    except OSError as error:
+        raise InputError(f"Cannot read the study file {path}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    for name, table in tables.items():
+        if name not in TABLES:
+            raise unknown("table", name, TABLES)
+        if not isinstance(table, dict):
+            raise InputError(f"In {path.name}, '{name}' must be a table, written [{name}].")
+    return tables
