@@ -1,0 +1,35 @@
+"""How much of a country's score comes from its students, and how much from the analyst's choices."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that the command line starts at once.
+_MODULES = {
+    "api": (
+        "build_model", "differences", "fit", "groups", "open_results", "percentiles", "plausible_values",
+        "predictive_weights", "ranks", "run", "shares_above",
+    ),
+    "data.assessment": ("Assessment",),
+    "errors": ("FitError", "InputError", "RunError"),
+    "multiverse.results": ("Results",),
+    "simulate.pisa2018": ("Effects", "simulate_pisa2018"),
+    "simulate.simulated": ("published",),
+    "spec.curves": ("Shape", "item_curve"),
+    "spec.factors": ("Multiverse", "Spec"),
+    "spec.options": ("Options",),
+    "spec.study": ("Study", "load_study"),
+}  # fmt: skip
+_HOME = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("bayesirt")
+    if name not in _HOME:
+        raise AttributeError(f"module 'bayesirt' has no attribute '{name}'")
+    return getattr(import_module(f"bayesirt.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,7 +9,15 @@ class InputError(ValueError):
 
 
 class FitError(RuntimeError):
-    """One specification could not be fitted, or its fit did not converge."""
+    """One specification could not be fitted, or its fit did not converge. `tree` is the unconverged result, if any."""
+
+    def __init__(self, message: str, tree: object = None) -> None:
+        super().__init__(message)
+        self.tree = tree
+
+
+class RunError(RuntimeError):
+    """A run was cut short by the machine, not by its input. Finished fits are kept."""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -135,6 +135,12 @@ class Assessment:
         """Each student's place in `countries`."""
         return pd.Index(self.countries).get_indexer(self.dataset["country"].values)
 
+    @cached_property
+    def school_index(self) -> np.ndarray | None:
+        """A number for each student's school, or None if no schools are named. Labels may repeat across countries."""
+        keys = pd.DataFrame({key: self.dataset[key].values for key in ("cycle", "country", "stratum", "school")})
+        return keys.groupby(list(keys), sort=False).ngroup().to_numpy() if self.settings.school else None
+
     @property
     def items(self) -> np.ndarray:
         return self.dataset["item"].to_numpy().astype(object)
@@ -183,7 +189,9 @@ class Assessment:
             students = self.dataset["cycle"].values == columns.find(str(cycle), self.cycles, "cycle")
         if domain:
             items = self.dataset["domain"].values == columns.find(domain, self.domains, "domain")
-        part = replace(self, dataset=self.dataset.isel(student=students, item=items), background=self.background[students])
+        part = replace(
+            self, dataset=self.dataset.isel(student=students, item=items), background=self.background[students]
+        )
         return part._without_the_uninformative(report=False)
 
     def column(self, name: str) -> pd.Series:
@@ -208,7 +216,11 @@ class Assessment:
             f"({partial} with partial credit)",
             f"Sampling error from {self.design.label}",
         ]
-        lines += [f"{kind}: {listing(names)}" for kind, names in (("Domains", self.domains), ("Cycles", self.cycles)) if names[0]]
+        lines += [
+            f"{kind}: {listing(names)}"
+            for kind, names in (("Domains", self.domains), ("Cycles", self.cycles))
+            if names[0]
+        ]
         return "\n".join([*lines, *self.notes])
 
 
@@ -225,7 +237,10 @@ def _apply_exclusions(
     known = [*items["item"], *countries]
     names = [columns.find(name, known, "item or country") for name in settings.exclude if isinstance(name, str)]
     cells = [
-        Cell(country=columns.find(cell.country, countries, "country"), item=columns.find(cell.item, items["item"], "item"))
+        Cell(
+            country=columns.find(cell.country, countries, "country"),
+            item=columns.find(cell.item, items["item"], "item"),
+        )
         for cell in settings.exclude
         if isinstance(cell, Cell)
     ]

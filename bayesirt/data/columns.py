@@ -109,7 +109,9 @@ def _written_numbers(text: pd.Series) -> np.ndarray:
         strange = filled[~filled.str.fullmatch(r"[+-]?\d[\d.,eE+-]*")]
         if strange.empty:
             raise InputError(f"Column '{text.name}' mixes decimal points and decimal commas. Use one of them.")
-        raise NotNumbersError(f"Column '{text.name}' has '{strange.iloc[0]}' in data row {strange.index[0]}: no number.")
+        raise NotNumbersError(
+            f"Column '{text.name}' has '{strange.iloc[0]}' in data row {strange.index[0]}: no number."
+        )
     if len(readings) == 2 and filled.str.contains(",").any():
         example = filled[filled.str.contains(",")].iloc[0]
         # No rule tells 1,234 from 1.234, but a column of such cells with no whole numbers is decimal.

@@ -37,7 +37,9 @@ def item_table(settings: DataSettings, available: list[str]) -> pd.DataFrame:
     return table.assign(column=[columns.find(name, available, "item column") for name in table["item"]])
 
 
-def item_positions(source: Table, booklet: np.ndarray, cycle: np.ndarray, items: list[str], given: np.ndarray) -> np.ndarray:
+def item_positions(
+    source: Table, booklet: np.ndarray, cycle: np.ndarray, items: list[str], given: np.ndarray
+) -> np.ndarray:
     """The position of each answer in its student's booklet; `given` marks the answers that need one."""
     table = read_side_table(source, "booklet_table", ["booklet", "item", "position"], ["cycle"])
     position = columns.numbers(table["position"])
@@ -53,11 +55,17 @@ def item_positions(source: Table, booklet: np.ndarray, cycle: np.ndarray, items:
     ).drop_duplicates()
     twice = rows[rows.duplicated(["cycle", "booklet", "item"])]
     if len(twice):
-        raise InputError(f"The booklet table gives {twice['item'].iloc[0]} two positions in booklet {twice['booklet'].iloc[0]}.")
+        raise InputError(
+            f"The booklet table gives {twice['item'].iloc[0]} two positions in booklet {twice['booklet'].iloc[0]}."
+        )
     wide = rows.pivot(index=["cycle", "booklet"], columns="item", values="position")
-    forms = pd.MultiIndex.from_arrays([cycle if "cycle" in table else [""] * len(cycle), pd.Index(booklet).str.casefold()])
+    forms = pd.MultiIndex.from_arrays(
+        [cycle if "cycle" in table else [""] * len(cycle), pd.Index(booklet).str.casefold()]
+    )
     form, distinct = forms.factorize()
-    positions = wide.reindex(index=distinct, columns=[item.casefold() for item in items]).fillna(0).to_numpy(np.int8)[form]
+    positions = (
+        wide.reindex(index=distinct, columns=[item.casefold() for item in items]).fillna(0).to_numpy(np.int8)[form]
+    )
     lost = np.argwhere(given & (positions == 0))
     if len(lost):
         student, item = lost[0]

@@ -68,7 +68,9 @@ def _weights(column: pd.Series) -> np.ndarray:
     values = columns.numbers(column)
     bad = ~np.isfinite(values) | (values < 0)
     if bad.any():
-        raise InputError(f"The weight '{column.name}' is empty, negative or infinite in data row {listing(column.index[bad])}.")
+        raise InputError(
+            f"The weight '{column.name}' is empty, negative or infinite in data row {listing(column.index[bad])}."
+        )
     return values
 
 

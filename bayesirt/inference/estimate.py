@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesirt.inference.laplace import Laplace
 from bayesirt.model.problem import Problem
+
+APPROXIMATE_DRAWS = 1000
 
 # One country's places on the design's index, and the deviations of all raw figures there.
 Deviations = tuple[np.ndarray, np.ndarray]
@@ -37,7 +40,8 @@ class Estimate:
     model_variance: np.ndarray | None = None
     variables: xr.Dataset = field(default_factory=xr.Dataset)
     sample_stats: xr.Dataset | None = None
-    point_draws: Any = None
+    residual_draws: np.ndarray | None = None
+    laplace: Laplace | None = None
 
 
 def design_totals(problem: Problem, country: int, by_student: np.ndarray) -> Deviations:

@@ -11,7 +11,6 @@ from bayesirt.likelihood.logits import SLOPE
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
 
-
 # A standard error this large, in population SDs, means a ridge in the likelihood and not an estimate.
 UNDETERMINED = 5.0
 
@@ -44,7 +43,9 @@ def fit_countries(problem: Problem, calibration: Maximum, grid_factor: float | N
         start = np.append(items, coefficients)
         # One EM step for the mean centres the grid on this country before the search.
         at = likelihood.evaluate(start)
-        start[items.size] += at.sums.mean_gradient.sum() / likelihood.patterns.run_weight.sum() * np.exp(2 * population[1])
+        start[items.size] += (
+            at.sums.mean_gradient.sum() / likelihood.patterns.run_weight.sum() * np.exp(2 * population[1])
+        )
         likelihood = likelihood.on(grid_need(likelihood, likelihood.evaluate(start)).finer(factor).widened().nodes())
         freedom = Freedom.of(likelihood, problem.may_differ & problem.flagged[country, :, None], True)
         return maximise(likelihood, start, freedom, grid_factor=factor)
@@ -75,12 +76,17 @@ def two_step_estimate(problem: Problem, calibration: Maximum) -> Estimate:
     return described(problem, calibration, fits, figures.raw(coefficients), deviations)
 
 
-def described(problem: Problem, calibration: Maximum, fits: list[Maximum], raw: np.ndarray, deviations: list) -> Estimate:
+def described(
+    problem: Problem, calibration: Maximum, fits: list[Maximum], raw: np.ndarray, deviations: list
+) -> Estimate:
     """An estimate with its item tables, and with what went wrong or ran to a bound."""
     items = item_table(calibration)
     dif = np.stack([item_table(fit) for fit in fits], axis=1)
     dif[0] -= items[0]
-    diagnostics = {"log_likelihood": sum(fit.at.value for fit in fits), "nodes": max(len(fit.likelihood.nodes) for fit in fits)}
+    diagnostics = {
+        "log_likelihood": sum(fit.at.value for fit in fits),
+        "nodes": max(len(fit.likelihood.nodes) for fit in fits),
+    }
     points, nodes = [fit.at.point for fit in fits], [fit.likelihood.nodes for fit in fits]
     estimate = Estimate(raw, deviations, items, dif, points, nodes, diagnostics)
     names = ["the calibration", *problem.countries]

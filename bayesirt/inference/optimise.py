@@ -35,7 +35,9 @@ class Freedom(NamedTuple):
         entries, numbers = np.unique(owner[free], return_inverse=True)
         column = np.full(len(free), -1)
         column[free] = numbers
-        for_terms = np.where(np.arange(likelihood.terms.shape[1]) < likelihood.mean_terms, INTERCEPT_BOUND, LOG_SD_BOUND)
+        for_terms = np.where(
+            np.arange(likelihood.terms.shape[1]) < likelihood.mean_terms, INTERCEPT_BOUND, LOG_SD_BOUND
+        )
         lower, upper = (
             np.concatenate([np.tile(bound, len(items)), sign * for_terms])[entries]
             for sign, bound in zip((-1, 1), _item_bounds(layout), strict=True)
@@ -94,7 +96,12 @@ def maximise(
         hessian, inverse, is_peak = _made_positive(curvature, inside)
         gain = search.gradient @ inverse @ search.gradient
         converged = is_peak and gain < 3 * TOLERANCE
-        if (converged and (grids == GRIDS or grid_need(search.likelihood, at).finer(grid_factor).is_met_by(search.likelihood.nodes))) or attempt == ROUNDS - 1:
+        if (
+            converged
+            and (
+                grids == GRIDS or grid_need(search.likelihood, at).finer(grid_factor).is_met_by(search.likelihood.nodes)
+            )
+        ) or attempt == ROUNDS - 1:
             break
         if not is_peak and gain < 3 * TOLERANCE and not search.leave_saddle(curvature, inside):
             converged = True
@@ -122,7 +129,9 @@ def _made_positive(curvature: Curvature, inside: np.ndarray) -> tuple[np.ndarray
 class _Search:
     """BFGS with Levenberg-Marquardt damping, which holds back the directions in which a parameter runs away."""
 
-    def __init__(self, likelihood: GroupLikelihood, start: np.ndarray, freedom: Freedom, muted: np.ndarray | None) -> None:
+    def __init__(
+        self, likelihood: GroupLikelihood, start: np.ndarray, freedom: Freedom, muted: np.ndarray | None
+    ) -> None:
         self.likelihood, self.freedom, self.start, self.muted = likelihood, freedom, start, muted
         self.entries = np.flatnonzero(freedom.column >= 0)
         self.columns = freedom.column[self.entries]

@@ -3,6 +3,7 @@
 An item's parameters are one row: slope, difficulty, the curve's shapes, then the steps of partial credit.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -103,3 +104,10 @@ class ItemLayout:
             by_step = values[1 + named] * np.eye(self.steps, self.steps + 1)[:, None, :, None]
             first = np.concatenate([first, by_step])
         return values[0], first, values[1 + named + (self.steps > 0) :]
+
+
+def curve_fingerprint(curve: Curve) -> str:
+    """A hash of a curve's expression, so that a fit under an edited curve is never reused."""
+    logits = score_logits(curve, False, pt.dmatrix("items"), pt.lvector("top_score"), pt.dvector("nodes"))
+    described = f"{pytensor.dprint(logits, file='str')} {curve.shapes} {curve.common_slope}"
+    return hashlib.sha256(described.encode()).hexdigest()

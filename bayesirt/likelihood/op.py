@@ -16,7 +16,9 @@ from bayesirt.likelihood.kernel import accumulate, category_probabilities, empty
 from bayesirt.likelihood.patterns import Tables
 
 # PyTensor's cache key does not see the kernel's source.
-KERNEL_VERSION = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("op.py", "kernel.py", "lanes.py")))
+KERNEL_VERSION = zlib.crc32(
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("op.py", "kernel.py", "lanes.py"))
+)
 
 
 @njit(cache=True, nogil=True)
@@ -43,7 +45,9 @@ def _perform(
 ) -> Any:  # fmt: skip
     flat = np.ascontiguousarray
     tables = Tables(top_score, product_start, products, run_start, record_start, row_start, rows, weight)
-    return _value_and_gradients(flat(logits), flat(mean), flat(log_sd), flat(nodes), curve_top_score, curve_of_cell, tables)
+    return _value_and_gradients(
+        flat(logits), flat(mean), flat(log_sd), flat(nodes), curve_top_score, curve_of_cell, tables
+    )
 
 
 class MarginalLikelihood(Op):

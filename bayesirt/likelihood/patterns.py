@@ -73,7 +73,9 @@ class Patterns:
         return (self.scores[:: max(len(self.scores) // 200, 1)] >= 0).astype(float)
 
 
-def tabulate(scores: np.ndarray, top_score: np.ndarray, weight: np.ndarray, prior: np.ndarray, tree: ItemTree) -> Patterns:
+def tabulate(
+    scores: np.ndarray, top_score: np.ndarray, weight: np.ndarray, prior: np.ndarray, tree: ItemTree
+) -> Patterns:
     """Compress `scores` (negative where not given). Students with one `prior` number share an ability distribution."""
     scores = np.ascontiguousarray(scores, np.int8)
     categories = int(top_score.max()) + 1
@@ -87,7 +89,9 @@ def tabulate(scores: np.ndarray, top_score: np.ndarray, weight: np.ndarray, prio
     block_start = np.linspace(0, len(first), -(-len(first) // BLOCK_RECORDS), endpoint=False).astype(np.int64)
     run_start = np.union1d(block_start, np.flatnonzero(_changes(prior[first])))
     records = scores[first]
-    merged = in_threads(lambda block: _merge_rows(block, tree.order, tree.slot, categories), np.split(records, block_start[1:]))
+    merged = in_threads(
+        lambda block: _merge_rows(block, tree.order, tree.slot, categories), np.split(records, block_start[1:])
+    )
     products, lengths, rows = zip(*merged, strict=True)
     tables = Tables(
         top_score=top_score.astype(np.int64),
@@ -105,7 +109,9 @@ def tabulate(scores: np.ndarray, top_score: np.ndarray, weight: np.ndarray, prio
 def join(groups: Sequence[Tables]) -> Tables:
     """Several groups' tables as one, their blocks in order."""
     joined = {
-        name: _offsets(np.concatenate([np.diff(part) for part in parts])) if name.endswith("_start") else np.concatenate(parts)
+        name: _offsets(np.concatenate([np.diff(part) for part in parts]))
+        if name.endswith("_start")
+        else np.concatenate(parts)
         for name, *parts in zip(Tables._fields, *groups, strict=True)
     }
     return Tables(**joined | {"top_score": groups[0].top_score})

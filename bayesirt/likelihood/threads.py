@@ -34,4 +34,5 @@ def in_threads[T, R](work: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
     pieces = list(pieces)
     if thread_count() == 1 or len(pieces) <= 1:
         return [work(piece) for piece in pieces]
+    # Pool threads see the default of one thread, so nested calls run in place.
     return list(_pool(thread_count()).map(work, pieces))

@@ -71,14 +71,21 @@ class PointScale:
     def of(cls, data: Assessment, options: Options) -> "PointScale":
         scale, countries = options.scale, data.countries
         if options.fixed_items and not (scale.over or scale.match) and (scale.anchored or len(countries) == 1):
-            return cls(scale.mean, scale.sd, None, f"{scale.mean:g} + {scale.sd:g} x ability on the fixed items' metric")
+            return cls(
+                scale.mean, scale.sd, None, f"{scale.mean:g} + {scale.sd:g} x ability on the fixed items' metric"
+            )
         over = np.isin(countries, [columns.find(name, countries, "country") for name in scale.over] or countries)
-        share, whom = over / over.sum(), f"{over.sum()} equally weighted countries" if over.sum() > 1 else countries[over][0]
+        share, whom = (
+            over / over.sum(),
+            f"{over.sum()} equally weighted countries" if over.sum() > 1 else countries[over][0],
+        )
         if not scale.match:
             label = f"mean {scale.mean:g} and SD {scale.sd:g} over {whom}; this is not the official scale"
             return cls(scale.mean, scale.sd, share, label)
-        mean, sd = _official_moments(data, scale.patterns_for(data), share)
-        return cls(mean, sd, share, f"mean {mean:.1f} and SD {sd:.1f} over {whom}, matching the official plausible values")
+        mean, sd = _official_moments(data, scale.columns(data), share)
+        return cls(
+            mean, sd, share, f"mean {mean:.1f} and SD {sd:.1f} over {whom}, matching the official plausible values"
+        )
 
     def line(self, mean: Any, log_sd: Any, xp: ModuleType = np) -> tuple[Any, Any]:
         """The points at ability 0 and per unit of ability, from the countries' means and log SDs."""
@@ -88,8 +95,7 @@ class PointScale:
         return self.mean - self.sd * centre / spread, self.sd / spread
 
 
-def _official_moments(data: Assessment, patterns: Sequence[str], share: np.ndarray) -> tuple[float, float]:
-    names = columns.match(patterns, data.background)
+def _official_moments(data: Assessment, names: Sequence[str], share: np.ndarray) -> tuple[float, float]:
     values = np.column_stack([columns.numbers(data.background[name]) for name in names])
     weight = data.dataset["weight"].values * np.isfinite(values).all(axis=1)
     totals = np.bincount(data.country_index, weight)
@@ -147,7 +153,9 @@ class Figures:
     def kind(self) -> np.ndarray:
         """Which of `FIGURE_NAMES` each figure belongs to."""
         who = ["group" if population.group else "country" for population in self.populations]
-        return np.array([f"{one}_{what}" for what in ("mean", "sd") for one in who] + ["coefficient"] * len(self._terms))
+        return np.array(
+            [f"{one}_{what}" for what in ("mean", "sd") for one in who] + ["coefficient"] * len(self._terms)
+        )
 
     @cached_property
     def moments(self) -> Moments:
@@ -195,7 +203,9 @@ class Figures:
         influence = np.zeros((len(weight), len(own)))
         if not regression.names:
             return influence
-        for_mean, for_sd = np.split(coefficients[self.starts[country] : self.starts[country + 1]], [1 + len(regression.names)])
+        for_mean, for_sd = np.split(
+            coefficients[self.starts[country] : self.starts[country + 1]], [1 + len(regression.names)]
+        )
         predicted, residual = regression.for_mean @ for_mean, np.exp(2 * regression.for_sd @ for_sd)
         populations = [population for population in self.populations if population.country == country]
         for place, (_, _, members) in enumerate(populations):

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
@@ -93,7 +94,9 @@ class Hierarchy:
         self.scales.append(Term(name, dims, "log-normal", self.priors[name], parent))
         return name
 
-    def _add(self, term: Term, target: np.ndarray, source: np.ndarray | None = None, country: np.ndarray | int = SHARED) -> None:
+    def _add(
+        self, term: Term, target: np.ndarray, source: np.ndarray | None = None, country: np.ndarray | int = SHARED
+    ) -> None:
         """`source` broadcasts against `target`; by default the variable runs along its last axis."""
         size = int(np.prod(self.shape(term)))
         source = np.broadcast_to(np.arange(size) if source is None else source, target.shape)
@@ -160,20 +163,23 @@ class Hierarchy:
             self._add(term, self.item_entries[country, item, column], country=country)
 
     def _add_dif_everywhere(self) -> None:
-        problem = self.problem
-        unit, self.coords["unit"] = problem.version.units
-        self.coords["item"] = problem.version.item_names
+        """A unit effect plus an item effect. For an item alone in its unit only their sum tells, so it is one effect."""
+        problem, names = self.problem, self.problem.version.item_names
+        unit, unit_names = problem.version.units
+        in_unit = np.bincount(unit)[unit] > 1
+        levels = {"single": (~in_unit, names), "item": (in_unit, names), "unit": (in_unit, unit_names[unit])}
+        levels = {level: chosen for level, chosen in levels.items() if chosen[0].any()}
         by_country = (self._scale("dif_sd", ("country",), parent=self._scale("dif_typical_sd")),)
         kinds: dict[str, tuple[int, tuple[str, ...]]] = {"difficulty": (DIFFICULTY, by_country)}
         if not problem.spec.curve.common_slope:
             kinds["slope"] = SLOPE, (*by_country, self._scale("dif_slope_ratio"))
-        levels: dict[str, tuple[np.ndarray, tuple[str, ...]]] = {"item": (np.arange(len(unit)), ())}
-        if len(self.coords["unit"]) < len(unit):
-            levels["unit"] = unit, (self._scale("dif_unit_ratio"),)
         countries = np.arange(len(problem.countries))
-        for kind, (column, scales) in kinds.items():
-            for level, (index, ratio) in levels.items():
-                size = len(self.coords[level])
-                term = Term(f"dif_{kind}_{level}", ("country", level), scales=scales + ratio)
+        for level, (items, labels) in levels.items():
+            index, self.coords[f"dif_{level}"] = pd.factorize(labels[items])
+            size = index.max() + 1
+            ratio = (self._scale(f"dif_{level}_ratio"),) if level != "item" and "item" in levels else ()
+            for kind, (column, scales) in kinds.items():
+                term = Term(f"dif_{kind}_{level}", ("country", f"dif_{level}"), scales=scales + ratio)
                 term = term._replace(family="student") if problem.spec.dif == "robust" else term
-                self._add(term, self.item_entries[:, :, column], countries[:, None] * size + index, np.repeat(countries, size))
+                source = countries[:, None] * size + index
+                self._add(term, self.item_entries[:, items, column], source, np.repeat(countries, size))

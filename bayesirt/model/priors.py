@@ -25,7 +25,8 @@ DEFAULTS = {
     "step_mean": Normal(0.0, 1.5),
     "step_sd": Normal(1.0, 0.5),
     "location_sd": Normal(0.4, 0.8),
-    "log_spread_sd": Normal(0.1, 0.7),
+    # Wider than real countries are apart, so that a published SD is shrunk by well under its standard error.
+    "log_spread_sd": Normal(0.2, 0.2),
     "location": Normal(0.0, 3.0),
     "log_spread": Normal(0.0, 1.0),
     "mean_effect": Normal(0.0, 1.0),
@@ -36,6 +37,7 @@ DEFAULTS = {
     "dif_typical_sd": Normal(0.2, 0.7),
     "dif_sd": Normal(1.0, 0.3),
     "dif_unit_ratio": Normal(0.6, 0.5),
+    "dif_single_ratio": Normal(1.2, 0.3),
     "dif_slope_ratio": Normal(0.6, 0.5),
 }
 

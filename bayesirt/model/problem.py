@@ -99,7 +99,11 @@ class Problem:
         """Each country's, on the starting grid."""
         return [
             GroupLikelihood(
-                patterns, self.layout, regression.terms[patterns.student_of_run], regression.for_mean.shape[1], STARTING_NODES
+                patterns,
+                self.layout,
+                regression.terms[patterns.student_of_run],
+                regression.for_mean.shape[1],
+                STARTING_NODES,
             )
             for patterns, regression in zip(self.sample.patterns, self.sample.regressions, strict=True)
         ]
@@ -124,10 +128,14 @@ class Problem:
             values = {"slope": 1.0} | values if self.spec.curve.common_slope else values
             for column in np.flatnonzero(layout.used[row]):
                 if layout.names[column] not in values:
-                    raise InputError(f"'fixed_items' gives {item} no '{layout.names[column]}', which the {self.spec.model} needs.")
+                    raise InputError(
+                        f"'fixed_items' gives {item} no '{layout.names[column]}', which the {self.spec.model} needs."
+                    )
                 table[row, column] = values[layout.names[column]]
         if published and np.isnan(table).all():
-            raise unknown("item in 'fixed_items'", next(iter(self.options.fixed_items)), sorted(known, key=columns.natural_order))
+            raise unknown(
+                "item in 'fixed_items'", next(iter(self.options.fixed_items)), sorted(known, key=columns.natural_order)
+            )
         if published and self.spec.curve.common_slope:
             if np.nanmax(table[:, SLOPE]) > np.nanmin(table[:, SLOPE]):
                 raise InputError(f"The {self.spec.model} has one slope, but 'fixed_items' gives several.")

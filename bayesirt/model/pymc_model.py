@@ -36,7 +36,8 @@ def likelihood_data(hierarchy: Hierarchy, nodes: np.ndarray) -> dict[str, np.nda
         "offset": hierarchy.offset[entries],
         "effect_source": loadings.col.astype(np.int64),
         "effect_target": loadings.row.astype(np.int64),
-        "curve_entries": len(hierarchy.coefficient_entries) + np.arange(curve_entries.size).reshape(curve_entries.shape),
+        "curve_entries": len(hierarchy.coefficient_entries)
+        + np.arange(curve_entries.size).reshape(curve_entries.shape),
         "curve_top_score": problem.version.top_score[curve_cell % items],
         "curve_of_cell": np.repeat(curve_of_cell, [patterns.blocks for patterns in problem.sample.patterns], axis=0),
         "nodes": nodes,
@@ -67,9 +68,15 @@ def pymc_model(hierarchy: Hierarchy, nodes: np.ndarray, *, keep_empty: bool = Fa
         effects = pt.concatenate([model[term.name].ravel() for term in terms if term.family != "log-normal"])
         entries = data["offset"][data["effect_target"]].inc(effects[data["effect_source"]])
         logits = score_logits(
-            problem.spec.curve, problem.layout.steps > 0, entries[data["curve_entries"]], data["curve_top_score"], data["nodes"]
+            problem.spec.curve,
+            problem.layout.steps > 0,
+            entries[data["curve_entries"]],
+            data["curve_top_score"],
+            data["nodes"],
         )
-        mean, log_sd = ((data[f"{name}_terms"] * entries[data[f"{name}_places"]]).sum(axis=1) for name in ("mean", "sd"))
+        mean, log_sd = (
+            (data[f"{name}_terms"] * entries[data[f"{name}_places"]]).sum(axis=1) for name in ("mean", "sd")
+        )
         tables = [data[name] for name in ("nodes", "curve_top_score", "curve_of_cell", *Tables._fields)]
         pm.Potential("responses", MarginalLikelihood()(logits, mean, log_sd, *tables)[0])
 
@@ -124,7 +131,7 @@ def _compile(model: pm.Model, terms: tuple[Term, ...], data_names: list[str]) ->
     gradient = pt.concatenate([part.ravel() for part in pt.grad(logp, values)])
     flat, start, pieces = pt.dvector("values"), 0, {}
     for term, value in zip(terms, values, strict=True):
-        shape = [inputs[model.dim_lengths[dim]] - (term.family == "zero-sum") for dim in term.dims]
+        shape = [inputs[model.dim_lengths[dim]] - int(term.family == "zero-sum") for dim in term.dims]
         stop = start + reduce(mul, shape, 1)
         pieces[value] = flat[start:stop].reshape(shape) if shape else flat[start]
         start = stop

@@ -31,7 +31,9 @@ class Variable:
             missing = values == ""
             levels = sorted(set(values) - {""}, key=columns.natural_order)
             if len(levels) > MOST_CATEGORIES:
-                raise InputError(f"'{self.name}' has {len(levels)} categories in one country; the limit is {MOST_CATEGORIES}.")
+                raise InputError(
+                    f"'{self.name}' has {len(levels)} categories in one country; the limit is {MOST_CATEGORIES}."
+                )
             is_flag = levels == ["0", "1"]
             terms = {self.name if is_flag else f"{self.name}={level}": values == level for level in levels[1:]}
         else:
@@ -50,7 +52,9 @@ def read_variables(data: Assessment, covariates: Sequence[str]) -> list[Variable
     variables += [Variable(name, _covariate(data.column(name))) for key, name in others.items() if key not in groups]
     for variable in variables:
         if pd.Series(variable.values).replace("", np.nan).isna().all():
-            raise InputError(f"'{variable.name}' is empty for every student here, so it cannot be a covariate or group.")
+            raise InputError(
+                f"'{variable.name}' is empty for every student here, so it cannot be a covariate or group."
+            )
     return variables
 
 

@@ -83,7 +83,9 @@ def data_version(data: Assessment, missing: str, items: str, positions: str) -> 
     if varies.sum() < 2:
         raise FitError("Fewer than two items with both right and wrong answers are left.")
     constant = data.items[chosen[~varies & (top >= 0)]]
-    notes = (f"Left out item(s) on which everybody now has the same score: {listing(constant)}.",) if len(constant) else ()
+    notes = (
+        (f"Left out item(s) on which everybody now has the same score: {listing(constant)}.",) if len(constant) else ()
+    )
     scores = scores if varies.all() else scores[:, varies]
     students = np.flatnonzero(scores.max(axis=1) >= 0)
     empty = np.bincount(data.country_index[students], minlength=len(data.countries)) == 0

@@ -33,11 +33,12 @@ class Scale(Settings):
     match: dict[str, Names] | Names = ()
     anchored: bool = False
 
-    def patterns_for(self, data: Assessment) -> tuple[str, ...]:
-        """The plausible values of the data's domain."""
+    def columns(self, data: Assessment) -> list[str]:
+        """The plausible values to match, for the data's domains."""
         if isinstance(self.match, tuple):
-            return self.match
-        return self.match[columns.find(data.domains[0], self.match, "domain in 'match'")]
+            return columns.match(self.match, data.background)
+        named = [self.match[columns.find(domain, self.match, "domain in 'match'")] for domain in data.domains]
+        return columns.match([pattern for patterns in named for pattern in patterns], data.background)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

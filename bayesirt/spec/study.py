@@ -1,6 +1,5 @@
 """Study files: data, a multiverse and its settings in one TOML file."""
 
-import math
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from bayesirt.data.columns import find
 from bayesirt.data.settings import Settings
 from bayesirt.data.tables import read_text
 from bayesirt.errors import InputError, unknown
-from bayesirt.spec.factors import FACTORS, Multiverse, Spec, level_of
+from bayesirt.spec.factors import FACTORS, Multiverse, level_of
 from bayesirt.spec.options import Options
 
 _PACKAGE = Path(__file__).parent.parent
@@ -53,6 +52,8 @@ class Study:
             self.multiverse.check(part)
         for name in self.options.covariates:
             self.data.column(name)
+        if isinstance(self.options.scale.match, tuple) and self.options.scale.match and len(self.data.domains) > 1:
+            raise InputError('With several domains, give [scale] match for each, as in match = {reading = "PV*READ"}.')
         if self.report.focus:
             find(self.report.focus, self.data.countries, "focus country")
         weights = {
@@ -63,11 +64,9 @@ class Study:
             for level in given:
                 find(level, self.multiverse.levels[factor], f"level of '{factor}' in this multiverse")
         object.__setattr__(self, "weights", weights)
-        if not any(self.weight(spec) for spec in self.multiverse):
-            raise InputError("'weights' gives every specification the weight 0.")
-
-    def weight(self, spec: Spec) -> float:
-        return math.prod(self.weights.get(factor, {}).get(level, 1.0) for factor, level in spec.levels.items())
+        for factor, given in weights.items():
+            if not any(given.get(level, 1) for level in self.multiverse.levels[factor]):
+                raise InputError(f"'weights' gives every level of '{factor}' the weight 0.")
 
     def as_tables(self) -> dict[str, Any]:
         """The study as TOML tables, with every default filled in."""

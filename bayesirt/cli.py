@@ -1,0 +1,127 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import bayesirt as bi
+from bayesirt.errors import FitError, InputError, RunError
+
+DONE, CUT_SHORT, BAD_INPUT, SOME_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+DEMO = {"students": 9_600, "countries": 8}
+DEMO_MULTIVERSE = {
+    "model": ["2PL", "1PL"],
+    "dif": ["rmsd:0.08", "none"],
+    "missing": ["omitted-wrong", "ignored"],
+    "positions": ["all", "1-2"],
+}
+
+
+def _execution(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = "out", "seed", "workers", "scheduler", "overwrite"
+    return {name: getattr(arguments, name) for name in names} | (
+        {"methods": arguments.method} if arguments.method else {}
+    )
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from bayesirt.multiverse.store import csv_bytes
+    from bayesirt.report.terminal import show_results
+
+    study = bi.load_study(arguments.study)
+    results = bi.run(study, **_execution(arguments))
+    show_results(results)
+    if arguments.plausible_values:
+        values = bi.plausible_values(
+            study.data,
+            study.multiverse.reference,
+            seed=arguments.seed,
+            count=arguments.plausible_values,
+            **dict(study.options),
+        )
+        with results.store.writing():
+            results.store.write("plausible_values.csv", csv_bytes(values.reset_index()))
+    return SOME_FAILED if len(results.failures()) else DONE
+
+
+def _demo(arguments: argparse.Namespace) -> int:
+    twin = bi.simulate_pisa2018(arguments.seed, **({} if arguments.full else DEMO))
+    if not arguments.full:
+        twin.tables["multiverse"] = DEMO_MULTIVERSE
+    arguments.out = arguments.out or Path("bayesirt-demo-full" if arguments.full else "bayesirt-demo")
+    arguments.study = twin.write(arguments.out / "simulated-data", overwrite=arguments.overwrite)
+    del twin
+    return _run(arguments)
+
+
+def _simulate(arguments: argparse.Namespace) -> int:
+    size = {} if arguments.students is None else {"students": arguments.students}
+    simulate = getattr(bi, f"simulate_{arguments.name.replace('-', '_')}")
+    print(f"Wrote a simulated study: {simulate(arguments.seed, **size).write(arguments.out)}")
+    return DONE
+
+
+def _whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "bayesirt",
+        description=bi.__doc__,
+        epilog="Exit status: 0 done, 1 cut short (run again to resume), 2 bad input, 3 finished with failed fits.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=summary, description=summary)
+        own.set_defaults(action=action)
+        return own
+
+    def seeded(own: argparse.ArgumentParser, *, out_required: bool = True) -> None:
+        own.add_argument("--out", type=Path, required=out_required, metavar="DIR", help="the folder to write")
+        own.add_argument("--seed", type=_whole_number, default=1, metavar="N", help="default 1")
+
+    def fitting(own: argparse.ArgumentParser, *, out_required: bool = True) -> None:
+        seeded(own, out_required=out_required)
+        own.add_argument(
+            "--method",
+            action="append",
+            choices=["ml", "laplace", "advi", "nuts"],
+            help="may be repeated; default advi and ml",
+        )
+        own.add_argument("--workers", type=_whole_number, metavar="N", help="default: all cores")
+        own.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
+        own.add_argument("--overwrite", action="store_true", help="replace the results in DIR instead of resuming them")
+
+    demo = command("demo", _demo, "run a multiverse on built-in simulated data")
+    demo.add_argument("--full", action="store_true", help="45 countries, 167,092 students, 162 specifications")
+    demo.set_defaults(plausible_values=0)
+    fitting(demo, out_required=False)
+    run = command("run", _run, "fit and pool a study's multiverse")
+    run.add_argument("study", type=Path, metavar="STUDY")
+    fitting(run)
+    run.add_argument(
+        "--plausible-values", type=_whole_number, default=0, metavar="N", help="also write N for each student"
+    )
+    simulate = command("simulate", _simulate, "write a simulated study with its true values")
+    simulate.add_argument("name", choices=["pisa2018"])
+    simulate.add_argument("--students", type=_whole_number, metavar="N", help="in all countries together")
+    seeded(simulate)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return arguments.action(arguments)
+    except (InputError, FitError, RunError, OSError, MemoryError) as error:
+        print(f"bayesirt: {error or 'out of memory.'}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else SOME_FAILED if isinstance(error, FitError) else CUT_SHORT
+    except KeyboardInterrupt:
+        print("bayesirt: interrupted. Finished fits are kept; run again to resume.", file=sys.stderr)
+        return INTERRUPTED

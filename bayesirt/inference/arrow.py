@@ -1,0 +1,114 @@
+"""Arrow matrices: a dense block of shared parameters, and one block for each country that touches only it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from bayesirt.likelihood.threads import in_threads
+
+
+class Blocks(NamedTuple):
+    """Where the shared parameters and each country's lie in a vector."""
+
+    shared: np.ndarray
+    local: list[np.ndarray]
+
+
+class Arrow(NamedTuple):
+    """A symmetric matrix; `cross[g]` has country g's parameters in its rows and the shared ones in its columns."""
+
+    blocks: Blocks
+    shared: np.ndarray
+    local: list[np.ndarray]
+    cross: list[np.ndarray]
+
+    def diagonal(self) -> np.ndarray:
+        result = np.empty(len(self.shared) + sum(map(len, self.local)))
+        for places, block in zip([self.blocks.shared, *self.blocks.local], [self.shared, *self.local], strict=True):
+            result[places] = block.diagonal()
+        return result
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        result, shared = np.empty_like(vector), self.blocks.shared
+        result[shared] = self.shared @ vector[shared]
+        for own, local, cross in zip(self.blocks.local, self.local, self.cross, strict=True):
+            result[own] = local @ vector[own] + cross @ vector[shared]
+            result[shared] += vector[own] @ cross
+        return result
+
+    def root(self, diagonal: np.ndarray) -> "InverseRoot":
+        """Factor this matrix plus a diagonal; raises `LinAlgError` unless that is positive definite."""
+
+        def eliminate(country: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            root = _inverse_root(self.local[country] + np.diag(diagonal[self.blocks.local[country]]))
+            half = root.T @ self.cross[country]
+            return root, root @ half, half.T @ half
+
+        roots, couplings, explained = zip(*in_threads(eliminate, range(len(self.local))), strict=True)
+        schur = self.shared + np.diag(diagonal[self.blocks.shared]) - sum(explained)
+        return InverseRoot(self.blocks, _inverse_root(schur), roots, np.vstack(couplings))
+
+
+def _inverse_root(matrix: np.ndarray) -> np.ndarray:
+    if not matrix.size:
+        return matrix
+    upper, failed = dpotrf(matrix)
+    if failed:
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    return dtrtri(upper)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class InverseRoot:
+    """R with R R' the inverse of an arrow matrix. Its methods map along the last axis."""
+
+    blocks: Blocks
+    shared: np.ndarray
+    local: tuple[np.ndarray, ...]
+    coupling: np.ndarray
+
+    @cached_property
+    def _local_places(self) -> np.ndarray:
+        return np.concatenate(self.blocks.local)
+
+    def in_single_precision(self) -> "InverseRoot":
+        """Half the memory traffic. Any fixed map is a valid change of coordinates, so a sampler loses nothing."""
+        local = tuple(np.ascontiguousarray(root, np.float32) for root in self.local)
+        return InverseRoot(self.blocks, self.shared.astype(np.float32), local, self.coupling.astype(np.float32))
+
+    def times(self, white: np.ndarray) -> np.ndarray:
+        white = white.astype(self.shared.dtype, copy=False)
+        result = np.empty_like(white)
+        result[..., self.blocks.shared] = shared = white[..., self.blocks.shared] @ self.shared.T
+        if len(self.coupling):
+            own = [white[..., places] @ root.T for places, root in zip(self.blocks.local, self.local, strict=True)]
+            result[..., self._local_places] = np.concatenate(own, axis=-1) - shared @ self.coupling.T
+        return result
+
+    def transposed_times(self, vector: np.ndarray) -> np.ndarray:
+        vector = vector.astype(self.shared.dtype, copy=False)
+        result = np.empty_like(vector)
+        shared = vector[..., self.blocks.shared]
+        if len(self.coupling):
+            own = [vector[..., places] @ root for places, root in zip(self.blocks.local, self.local, strict=True)]
+            result[..., self._local_places] = np.concatenate(own, axis=-1)
+            shared = shared - vector[..., self._local_places] @ self.coupling
+        result[..., self.blocks.shared] = shared @ self.shared
+        return result
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        return self.times(self.transposed_times(vector))
+
+    def covariances(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The inverse's diagonal blocks, each with its places."""
+        through_shared = np.split(self.coupling, np.cumsum([len(root) for root in self.local])[:-1])
+
+        def covariance(country: int) -> np.ndarray:
+            factor = np.hstack([self.local[country], through_shared[country] @ self.shared])
+            return factor @ factor.T
+
+        local = in_threads(covariance, range(len(self.local)))
+        return [(self.blocks.shared, self.shared @ self.shared.T), *zip(self.blocks.local, local, strict=True)]

@@ -1,0 +1,169 @@
+"""A posterior by Laplace, ADVI or NUTS, with the covariances that its design correction needs."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesirt.inference.advi import MOST_ERROR, fit_mean_field
+from bayesirt.inference.coordinates import Coordinates
+from bayesirt.inference.correction import standard_draws
+from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Estimate, figure_deviations
+from bayesirt.inference.laplace import Laplace, find_mode
+from bayesirt.inference.nuts import sample_chains
+from bayesirt.inference.whitening import Whitening
+from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
+from bayesirt.model.figures import derivative
+from bayesirt.model.hierarchy import Hierarchy
+from bayesirt.model.problem import Problem
+
+# Along a reported figure, the root mean square gap between the posterior's and the approximation's log-density
+# gradients, in units of the approximation's SD. It is 0 if the approximation is exact.
+MOST_MISMATCH = 1.0
+MOST_SHIFT = 0.2
+LAPLACE_CHECKS = 60
+
+
+class Posterior:
+    """One problem's mode and whitening, from which each Bayesian method starts."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.figures = problem, problem.figures
+        self.coordinates = Coordinates(Hierarchy(problem))
+        self.laplace = find_mode(self.coordinates)
+        self.whitening = Whitening(self.laplace)
+        self.coefficients = self.coordinates.coefficients(self.laplace.residuals)
+        self.mode = self.figures.raw(self.coefficients)
+        self.jacobian = self.figures.jacobian(self.coefficients) @ self.coordinates.coefficients.matrix
+
+    def estimate(self, method: str, rng: np.random.Generator, *, self_check: bool) -> Estimate:
+        """With `self_check`, an approximation that its own diagnostics find poor gives way to NUTS."""
+        options, notes = self.problem.options, []
+        diagnostics: dict[str, Any] = {"nodes": len(self.laplace.nodes), "method_used": method}
+        stats = None
+        if method != "nuts":
+            white, own, faults = self._approximate(method, rng)
+            diagnostics |= own
+            if faults and self_check:
+                notes = [f"{' '.join(faults)} NUTS was used instead."]
+        if method == "nuts" or notes:
+            white, stats, own, faults = sample_chains(
+                self.whitening.density(), self.whitening.size, self._monitored, options, rng
+            )
+            diagnostics |= own | {"method_used": "nuts"}
+        if not self.laplace.converged:
+            faults = [
+                *faults,
+                "The search for the posterior mode, on which the design correction rests, did not converge.",
+            ]
+        estimate = self._summarised(white, diagnostics)
+        estimate.faults, estimate.notes, estimate.sample_stats = faults, notes, stats
+        return estimate
+
+    def _approximate(self, method: str, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any], list[str]]:
+        whitening, options = self.whitening, self.problem.options
+        directions = whitening.directions(self.jacobian)
+        in_points = derivative(self.figures.points, self.mode, directions.T).T
+        lengths = np.linalg.norm(in_points, axis=1)
+        unit = in_points[lengths > 1e-6] / lengths[lengths > 1e-6, None]
+        faults = []
+        if method == "advi":
+            mean, sd, mismatch, steps, error = fit_mean_field(whitening.density(), whitening.size, unit, rng)
+            diagnostics: dict[str, Any] = {"steps": steps, "monte_carlo_error": error}
+            if not error < 2 * MOST_ERROR:
+                faults.append(f"ADVI did not settle: a mean is uncertain by {error:.2f} posterior SD.")
+        else:
+            mean, sd, density = np.zeros(whitening.size), np.ones(whitening.size), whitening.density()
+            half = rng.standard_normal((LAPLACE_CHECKS // 2, whitening.size))
+            mismatch = np.array([unit @ (density(white)[1] + white) for white in (*half, *-half)])
+            # The mean gradient is the step that ADVI would take from here; its noise is not held against the fit.
+            pairs = (mismatch[: len(half)] + mismatch[len(half) :]) / 2
+            shift = (np.abs(pairs.mean(axis=0)) - 2 * pairs.std(axis=0) / np.sqrt(len(half))).max(initial=0)
+            diagnostics = {"shift": float(shift)}
+            if not shift < MOST_SHIFT:
+                faults.append(f"The mode is {shift:.2f} posterior SD from the mean of a reported figure.")
+        diagnostics["mismatch"] = worst = float(mismatch.std(axis=0).max(initial=0))
+        if not worst < MOST_MISMATCH:
+            faults.append(f"The posterior is too far from normal for {method} (gradient mismatch {worst:.2f}).")
+        per_chain = options.draws or APPROXIMATE_DRAWS // options.chains
+        white = mean + sd * standard_draws(options.chains * per_chain, whitening.size, rng, directions * sd)
+        return white.reshape(options.chains, per_chain, -1), diagnostics, faults
+
+    def _monitored(self, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_scales, residuals = self.whitening(white.reshape(-1, white.shape[-1]))
+        points = self.figures.points(self.figures.raw(self.coordinates.coefficients(residuals)))
+        # Item parameters as each country's answers see them: how DIF splits into unit and item is never reported.
+        hierarchy = self.coordinates.hierarchy
+        cells = (
+            hierarchy.own_curve | (np.arange(len(hierarchy.own_curve)) == hierarchy.own_curve.argmin(axis=0)[:, None]).T
+        )
+        entries = hierarchy.item_entries[cells[:, :, None] & self.problem.layout.used]
+        others = np.hstack([log_scales, self.coordinates.vectors.part(entries)(residuals)])
+        return points.reshape(*white.shape[:2], -1), others.reshape(*white.shape[:2], -1)
+
+    def _summarised(self, white: np.ndarray, diagnostics: dict[str, Any]) -> Estimate:
+        coordinates, hierarchy, laplace = self.coordinates, self.coordinates.hierarchy, self.laplace
+        chains = white.shape[:2]
+        log_scales, residuals = self.whitening(white.reshape(-1, white.shape[-1]))
+        scales, effects = np.exp(coordinates.scale_values(log_scales)), coordinates.effects(residuals)
+        variables = xr.Dataset()
+        for term in hierarchy.terms:
+            source, places = (
+                (scales, coordinates.scale_places)
+                if term.family == "log-normal"
+                else (effects, coordinates.effect_places)
+            )
+            if len(places[term.name]):
+                values = source[:, places[term.name]].reshape(*chains, *hierarchy.shape(term)).astype(np.float32)
+                variables[term.name] = ("chain", "draw", *term.dims), values
+        variables = variables.assign_coords(
+            {dim: hierarchy.coords[str(dim)] for dim in variables.dims if dim in hierarchy.coords}
+        )
+
+        is_shared = np.concatenate([effect.country < 0 for effect in hierarchy.effects])
+        entries, own = hierarchy.item_entries, hierarchy.own_curve
+        international = (hierarchy.loadings[entries[0].ravel()] * is_shared @ effects.T).T + hierarchy.offset[
+            entries[0].ravel()
+        ]
+        departures = (hierarchy.loadings[entries[own].ravel()] * ~is_shared @ effects.T).T.reshape(
+            len(effects), -1, entries.shape[2]
+        )
+        dif = np.zeros((2, *entries.shape))
+        dif[:, own] = departures.mean(axis=0), departures.std(axis=0)
+        for column in (SLOPE, DIFFICULTY):
+            if own.any() and self.problem.may_differ[0, column]:
+                values = np.zeros((len(effects), *own.shape), np.float32)
+                values[:, own] = departures[:, :, column]
+                name = f"dif_{self.problem.layout.names[column]}"
+                variables[name] = ("chain", "draw", "country", "item"), values.reshape(*chains, *own.shape)
+
+        raw = self.figures.raw(coordinates.coefficients(residuals))
+        estimate = Estimate(
+            raw=self.mode,
+            deviations=[],
+            items=np.reshape([international.mean(axis=0), international.std(axis=0)], (2, *entries.shape[1:])),
+            dif=dif,
+            points=laplace.points(residuals.mean(axis=0)),
+            nodes=[laplace.nodes] * len(own),
+            diagnostics=diagnostics,
+            draws=raw.reshape(*chains, -1),
+            variables=variables,
+            residual_draws=residuals,
+            laplace=laplace,
+        )
+        self._add_sandwich(estimate, laplace)
+        return estimate
+
+    def _add_sandwich(self, estimate: Estimate, laplace: Laplace) -> None:
+        """The figures' blocks of H^-1 and of H^-1 (J + H0) H^-1, with J kept as deviations country by country."""
+        precision = laplace.pull.precision
+        root = laplace.information.root(precision) if self.coordinates.heavy_tailed.any() else laplace.root
+        response = root.solve(self.jacobian)
+        estimate.model_variance = response @ self.jacobian.T
+        estimate.other_variance = (response * precision) @ response.T
+        if self.problem.spec.dif_everywhere:
+            estimate.link_variance = (response * precision * self.coordinates.random_dif) @ response.T
+        for country, (scores, (_, matrix)) in enumerate(zip(laplace.scores, laplace.active, strict=True)):
+            estimate.deviations.append(
+                figure_deviations(self.problem, country, scores, matrix @ response.T, self.coefficients)
+            )

@@ -1,0 +1,179 @@
+"""A hierarchy in coordinates that are independent a priori, where the prior's curvature is diagonal.
+
+A *residual* is an effect less its parent or centre; a zero-sum variable has one for each direction that it can move in.
+A *log scale* is the log of a scale less its parent's and its prior median's.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bayesirt.inference.arrow import Blocks
+from bayesirt.model.hierarchy import SHARED, Hierarchy, Term
+from bayesirt.model.priors import ROBUST_TAIL
+
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
+_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+
+
+class Pull(NamedTuple):
+    """A prior's negative log density and its derivatives, averaged over each residual's posterior uncertainty."""
+
+    energy: float
+    force: np.ndarray
+    stiffness: np.ndarray
+    scale_force: np.ndarray  # minus the derivative by the log of the prior's SD
+    softening: np.ndarray  # minus the force's derivative by that
+    precision: np.ndarray  # of the normal in the prior's scale mixture
+
+
+class Affine(NamedTuple):
+    """x to `matrix` x + `offset`, along the last axis."""
+
+    matrix: sparse.csr_array
+    offset: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return (self.matrix @ x.T).T + self.offset
+
+    def part(self, rows: np.ndarray | slice) -> "Affine":
+        return Affine(self.matrix[rows], self.offset[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    hierarchy: Hierarchy
+
+    def _places(self, terms: list[Term], *, free: bool) -> dict[str, np.ndarray]:
+        sizes = [int(np.prod(self.hierarchy.shape(term))) - (free and term.family == "zero-sum") for term in terms]
+        return dict(
+            zip((term.name for term in terms), np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=True)
+        )
+
+    @cached_property
+    def _effects(self) -> list[Term]:
+        return [effect.term for effect in self.hierarchy.effects]
+
+    @cached_property
+    def residual_places(self) -> dict[str, np.ndarray]:
+        return self._places(self._effects, free=True)
+
+    @cached_property
+    def effect_places(self) -> dict[str, np.ndarray]:
+        return self._places(self._effects, free=False)
+
+    @cached_property
+    def scale_places(self) -> dict[str, np.ndarray]:
+        return self._places(self.hierarchy.scales, free=True) if self.hierarchy.scales else {}
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(len, self.residual_places.values()))
+
+    @cached_property
+    def scale_spread(self) -> np.ndarray:
+        """The prior SD of each log scale."""
+        return np.array([term.prior.spread for term in self.hierarchy.scales for _ in self.scale_places[term.name]])
+
+    def _with_parents(self, terms: list[Term], places: dict[str, np.ndarray], centres: list[float]) -> Affine:
+        size = sum(map(len, places.values()))
+        matrix, offset = sparse.eye_array(size, format="lil"), np.zeros(size)
+        for term, centre in zip(terms, centres, strict=True):
+            offset[places[term.name]] = centre
+            if term.parent:
+                matrix[places[term.name], places[term.parent][0]] = 1
+                offset[places[term.name]] += offset[places[term.parent]]
+        return Affine(matrix.tocsr(), offset)
+
+    @cached_property
+    def scale_values(self) -> Affine:
+        """Log scales to the logs of the model's scales."""
+        scales = self.hierarchy.scales
+        return self._with_parents(scales, self.scale_places, [np.log(term.prior.centre) for term in scales])
+
+    @cached_property
+    def effect_values(self) -> Affine:
+        """Residuals to the model's unconstrained values."""
+        return self._with_parents(self._effects, self.residual_places, [term.prior.centre for term in self._effects])
+
+    @cached_property
+    def effects(self) -> Affine:
+        """Residuals to the model's effects."""
+        bases = [
+            _zero_sum_basis(size) if term.family == "zero-sum" else sparse.eye_array(size)
+            for term, size in zip(self._effects, map(len, self.effect_places.values()), strict=True)
+        ]
+        expand = sparse.block_diag([basis for basis in bases if basis.shape[0]], format="csr")
+        return Affine(sparse.csr_array(expand @ self.effect_values.matrix), expand @ self.effect_values.offset)
+
+    @cached_property
+    def vectors(self) -> Affine:
+        """Residuals to the countries' likelihood vectors, end to end."""
+        loadings = self.hierarchy.loadings
+        return Affine(loadings @ self.effects.matrix, self.hierarchy.offset + loadings @ self.effects.offset)
+
+    @cached_property
+    def coefficients(self) -> Affine:
+        return self.vectors.part(self.hierarchy.coefficient_entries)
+
+    @cached_property
+    def log_sd(self) -> Affine:
+        """Log scales to the log of each residual's prior SD."""
+        matrix, offset = np.zeros((self.size, len(self.scale_spread))), np.zeros(self.size)
+        for effect in self.hierarchy.effects:
+            rows = self.residual_places[effect.term.name]
+            offset[rows] = 0 if effect.term.scales else np.log(effect.term.prior.spread)
+            for places in (self.scale_places[name] for name in effect.term.scales):
+                matrix[rows, places[effect.country] if len(places) > 1 else places[0]] = 1
+        chosen = sparse.csr_array(matrix)
+        return Affine(chosen @ self.scale_values.matrix, offset + chosen @ self.scale_values.offset)
+
+    def marked(self, terms: list[Term]) -> np.ndarray:
+        """Which residuals belong to some terms."""
+        mask = np.zeros(self.size, bool)
+        for term in terms:
+            mask[self.residual_places[term.name]] = True
+        return mask
+
+    @cached_property
+    def heavy_tailed(self) -> np.ndarray:
+        return self.marked([term for term in self._effects if term.family == "student"])
+
+    @cached_property
+    def random_dif(self) -> np.ndarray:
+        return self.marked([term for term in self._effects if "dif_sd" in term.scales])
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        effects = self.hierarchy.effects
+        country = np.concatenate([effect.country[: len(self.residual_places[effect.term.name])] for effect in effects])
+        countries = range(len(self.hierarchy.problem.countries))
+        return Blocks(np.flatnonzero(country == SHARED), [np.flatnonzero(country == own) for own in countries])
+
+    def pull(self, residuals: np.ndarray, variance: np.ndarray, log_scales: np.ndarray) -> Pull:
+        """Averaging over N(residuals, variance) is what keeps a scale from collapsing, as it would at a joint mode."""
+        precision = np.exp(-2 * self.log_sd(log_scales))
+        energy, force, stiffness = precision * residuals**2 / 2, precision * residuals, precision.copy()
+        scale_force, softening = precision * (residuals**2 + variance) - 1, 2 * force
+        heavy = self.heavy_tailed
+        if heavy.any():
+            x = residuals[heavy, None] + np.sqrt(variance[heavy, None]) * _NODES
+            width = ROBUST_TAIL / precision[heavy, None]
+            weight = (ROBUST_TAIL + 1) / (width + x**2)
+            bend = weight * (width - x**2) / (width + x**2)
+            energy[heavy] = (ROBUST_TAIL + 1) / 2 * np.log1p(x**2 / width) @ _WEIGHTS
+            force[heavy], precision[heavy] = weight * x @ _WEIGHTS, weight @ _WEIGHTS
+            # Newton steps with less than half the majorising precision can cycle.
+            stiffness[heavy] = np.maximum(bend @ _WEIGHTS, 0.5 * precision[heavy])
+            scale_force[heavy], softening[heavy] = weight * x**2 @ _WEIGHTS - 1, (weight + bend) * x @ _WEIGHTS
+        return Pull(float(energy.sum()), force, stiffness, scale_force, softening, precision)
+
+
+def _zero_sum_basis(size: int) -> sparse.csr_array:
+    """The orthonormal basis that PyMC's zero-sum transform uses."""
+    basis = np.eye(size, size - 1) - 1 / (size + np.sqrt(size))
+    basis[-1] = -1 / np.sqrt(size)
+    return sparse.csr_array(basis)

@@ -1,0 +1,190 @@
+"""Drawing abilities from a two-level latent regression in one or more domains, by Gibbs sampling.
+
+Abilities are a regression on student-level terms, plus the school's mean, plus a residual. School means are a
+regression on school-level terms plus a residual. Parameters are drawn too, so the imputations are proper.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from bayesirt.likelihood.grid import grid_need
+from bayesirt.likelihood.group import GroupLikelihood
+
+WARM_UP, THINNING = 40, 4
+# Proposals trust the answers a little less than their normal approximation does, so that they cover the tails.
+SITE_TRUST = 0.85
+
+
+class Evidence(NamedTuple):
+    """What each student's answers say about one ability: the log likelihood on a grid, and its normal approximation."""
+
+    nodes: np.ndarray
+    log_likelihood: np.ndarray
+    precision: np.ndarray
+    shift: np.ndarray
+
+    @classmethod
+    def of(cls, likelihood: GroupLikelihood, point: np.ndarray) -> "Evidence":
+        """For the students of a group, in their own order."""
+        nodes = grid_need(likelihood, likelihood.evaluate(point)).widened().widened().nodes()
+        at, patterns = likelihood.on(nodes).evaluate(point, by_record=True), likelihood.patterns
+        mean, precision = at.mean[patterns.run_of_record], np.exp(-2 * at.log_sd[patterns.run_of_record])
+        logs = np.log(np.maximum(at.sums.posterior, 1e-300)) + precision[:, None] * (nodes - mean[:, None]) ** 2 / 2
+        centre = at.sums.posterior @ nodes
+        variance = np.maximum(at.sums.posterior @ nodes**2 - centre**2, 1e-6)
+        own = SITE_TRUST * np.maximum(1 / variance - precision, 0)
+        record = patterns.record_of_student
+        return cls(nodes, logs[record], own[record], ((own + precision) * centre - precision * mean)[record])
+
+    def among(self, places: np.ndarray, students: int) -> "Evidence":
+        """Laid out among more students, of whom the others have no answers."""
+        wide = [np.zeros((students, *values.shape[1:])) for values in self[1:]]
+        for target, values in zip(wide, self[1:], strict=True):
+            target[places] = values
+        return Evidence(self.nodes, *wide)
+
+
+@njit(inline="always")
+def _interpolate(values: np.ndarray, domain: int, student: int, place: float, count: int) -> float:
+    """A cubic through four neighbouring nodes; beyond the grid, the line through its last two."""
+    if place < 0 or place > count - 1:
+        edge, inner = (0, 1) if place < 0 else (count - 1, count - 2)
+        return values[domain, student, edge] + abs(place - edge) * (
+            values[domain, student, edge] - values[domain, student, inner]
+        )
+    first = min(max(int(place) - 1, 0), count - 4)
+    x = place - first
+    a, b = values[domain, student, first], values[domain, student, first + 1]
+    c, d = values[domain, student, first + 2], values[domain, student, first + 3]
+    return a + x * (b - a + (x - 1) / 2 * (c - 2 * b + a + (x - 2) / 3 * (d - 3 * c + 3 * b - a)))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _draw_abilities(
+    ability: np.ndarray, surplus: np.ndarray, pulled: np.ndarray, precisions: np.ndarray, stratum: np.ndarray,
+    grids: np.ndarray, logs: np.ndarray, own: np.ndarray, shift: np.ndarray, noise: np.ndarray, thresholds: np.ndarray,
+) -> None:  # fmt: skip
+    """One Metropolis step a student, proposing from the prior times the normal approximation of the answers.
+
+    `pulled` is the prior's precision times its mean. `surplus` is the log likelihood less its approximation.
+    """
+    domains = ability.shape[1]
+    root, work = np.empty((domains, domains)), np.empty(domains)
+    for student in range(len(ability)):
+        for row in range(domains):
+            for column in range(row + 1):
+                value = precisions[stratum[student], row, column] + (own[student, row] if row == column else 0.0)
+                for inner in range(column):
+                    value -= root[row, inner] * root[column, inner]
+                root[row, column] = math.sqrt(value) if row == column else value / root[column, column]
+            value = pulled[student, row] + shift[student, row]
+            for inner in range(row):
+                value -= root[row, inner] * work[inner]
+            work[row] = value / root[row, row]
+        proposed = 0.0
+        for row in range(domains - 1, -1, -1):
+            value = work[row] + noise[student, row]
+            for inner in range(row + 1, domains):
+                value -= root[inner, row] * work[inner]
+            work[row] = value = value / root[row, row]
+            proposed += _interpolate(logs, row, student, (value - grids[row, 0]) / grids[row, 1], int(grids[row, 2]))
+            proposed += (own[student, row] * value / 2 - shift[student, row]) * value
+        if proposed - surplus[student] > -thresholds[student]:
+            surplus[student] = proposed
+            for row in range(domains):
+                ability[student, row] = work[row]
+
+
+class _Level:
+    """A weighted multivariate regression with one residual covariance for each stratum, and weak priors."""
+
+    def __init__(self, terms: np.ndarray, weight: np.ndarray, stratum: np.ndarray, domains: int) -> None:
+        self.terms, self.weight = terms, weight / weight.mean()
+        self.strata = [np.flatnonzero(stratum == one) for one in range(stratum.max() + 1)]
+        self.weighted = [terms[rows].T * self.weight[rows] for rows in self.strata]
+        self.grams = [weighted @ terms[rows] for weighted, rows in zip(self.weighted, self.strata, strict=True)]
+        self.precisions = np.array([np.eye(domains) * 2] * len(self.strata))
+        self.predicted = np.zeros((len(terms), domains))
+
+    def update(self, outcome: np.ndarray, rng: np.random.Generator) -> None:
+        domains, size = outcome.shape[1], self.terms.shape[1] * outcome.shape[1]
+        if size:
+            information = sum(map(np.kron, self.grams, self.precisions)) + np.eye(size) / 25
+            pulled = sum(
+                weighted @ outcome[rows] @ own
+                for weighted, rows, own in zip(self.weighted, self.strata, self.precisions, strict=True)
+            )
+            drawn = np.ravel(pulled) + np.linalg.cholesky(information) @ rng.standard_normal(size)
+            self.predicted = self.terms @ np.linalg.solve(information, drawn).reshape(-1, domains)
+        residuals = outcome - self.predicted
+        for place, rows in enumerate(self.strata):
+            own, weight = residuals[rows], self.weight[rows]
+            # A Wishart draw by Bartlett's decomposition.
+            bartlett = np.tril(rng.standard_normal((domains, domains)), -1)
+            bartlett += np.diag(np.sqrt(rng.chisquare(weight.sum() + domains + 1 - np.arange(domains))))
+            root = np.linalg.cholesky(np.linalg.inv((own.T * weight) @ own + 0.05 * np.eye(domains))) @ bartlett
+            self.precisions[place] = root @ root.T
+
+
+def impute(
+    evidence: list[Evidence],
+    terms: np.ndarray,
+    weight: np.ndarray,
+    school: np.ndarray | None,
+    stratum: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """`count` draws of every student's abilities (draw, student, domain).
+
+    `terms` includes an intercept. Each `stratum` of students has its own residual covariance.
+    """
+    students, domains = len(weight), len(evidence)
+    grids = np.array([(one.nodes[0], one.nodes[1] - one.nodes[0], len(one.nodes)) for one in evidence])
+    logs = np.zeros((domains, students, int(grids[:, 2].max())))
+    for target, one in zip(logs, evidence, strict=True):
+        target[:, : len(one.nodes)] = one.log_likelihood
+    own, shift = (np.column_stack([getattr(one, name) for one in evidence]) for name in ("precision", "shift"))
+    of_schools = np.zeros(terms.shape[1], bool)
+    if school is not None:
+        members = sparse.csr_array((np.ones(students), (school, np.arange(students))))
+        first = np.unique(school, return_index=True)[1]
+        of_schools = (terms == terms[first[school]]).all(axis=0)
+        sizes = members @ np.eye(stratum.max() + 1)[stratum]
+        school_weight = members @ weight / sizes.sum(axis=1)
+        between = _Level(terms[first][:, of_schools], school_weight, np.zeros(len(first), int), domains)
+    within = _Level(terms[:, ~of_schools], weight, stratum, domains)
+
+    ability, surplus = np.zeros((students, domains)), np.full(students, -np.inf)
+    school_mean, draws = np.zeros((students, domains)), []
+    # Where a domain is often unanswered its abilities are filled in from the others, which takes longer to settle.
+    patience = 1 if (own > 0).mean() > 0.9 else 3
+
+    def times_precision(values: np.ndarray) -> np.ndarray:
+        if len(within.strata) == 1:
+            return values @ within.precisions[0]
+        result = np.empty_like(values)
+        for rows, precision in zip(within.strata, within.precisions, strict=True):
+            result[rows] = values[rows] @ precision
+        return result
+
+    for step in range(patience * (WARM_UP + count * THINNING)):
+        _draw_abilities(
+            ability, surplus, times_precision(within.predicted + school_mean), within.precisions, stratum, grids, logs,
+            own, shift, rng.standard_normal((students, domains)), rng.standard_exponential(students),
+        )  # fmt: skip
+        if step >= patience * WARM_UP and (step + 1) % (patience * THINNING) == 0:
+            draws.append(ability.copy())
+        if school is not None:
+            information = np.tensordot(sizes, within.precisions, 1) + between.precisions[0]
+            pulled = members @ times_precision(ability - within.predicted) + between.predicted @ between.precisions[0]
+            drawn = pulled[..., None] + np.linalg.cholesky(information) @ rng.standard_normal((*pulled.shape, 1))
+            means = np.linalg.solve(information, drawn)[..., 0]
+            between.update(means, rng)
+            school_mean = means[school]
+        within.update(ability - school_mean, rng)
+    return np.array(draws)

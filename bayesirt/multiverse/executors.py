@@ -1,0 +1,77 @@
+"""Where tasks run: in this process, in local worker processes, or on a Dask cluster."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import as_completed
+from typing import Any
+
+from loky import ProcessPoolExecutor, process_executor
+from loky.process_executor import BrokenProcessPool
+
+from bayesirt.errors import InputError, RunError
+
+Work = Callable[..., Any]
+_shared: list[Any] = []
+
+
+def in_process(work: Work, job: Any, tasks: Sequence[Any], threads: int) -> Iterator[Any]:
+    return (work(job, task, threads) for task in tasks)
+
+
+def in_workers(work: Work, job: Any, tasks: Sequence[Any], workers: int) -> Iterator[Any]:
+    """`work(job, task)` for each task, as they finish. Workers are started afresh, never forked."""
+    environment = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(job, os.getpid()), env=environment)
+    try:
+        for future in as_completed([pool.submit(_on_shared, work, task) for task in tasks]):
+            yield future.result()
+    except BrokenProcessPool:
+        raise RunError(
+            "A worker process was killed, most likely for lack of memory. Run again with fewer workers."
+        ) from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start_worker(job: Any, parent: int) -> None:
+    _shared.append(job)
+    # loky would take compiled code and pattern tables for a leak, and restart the worker.
+    process_executor._USE_PSUTIL = False
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
+
+    def follow_parent() -> None:
+        while os.getppid() == first_parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    # On Windows a launcher can stand between the two processes.
+    first_parent = parent if os.name == "posix" else os.getppid()
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _on_shared(work: Work, task: Any) -> Any:
+    return work(_shared[0], task)
+
+
+def on_dask(work: Work, job: Any, tasks: Sequence[Any], address: str) -> Iterator[Any]:
+    """The same on a cluster. The job goes once to each worker, and results come back over the network."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("A scheduler needs Dask. Install it with: pip install 'bayesirt[dask]'") from None
+    try:
+        client = distributed.Client(address, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        client.wait_for_workers(1)
+        (shared,) = client.scatter([job], broadcast=True, hash=False)
+        futures = (client.submit(work, shared, task, pure=False, priority=-place) for place, task in enumerate(tasks))
+        try:
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield future.result()
+        except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
+            raise RunError(f"The cluster lost its workers or the data ({error}). Run again to resume.") from None

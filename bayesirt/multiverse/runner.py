@@ -1,0 +1,238 @@
+"""Running a plan: reuse what is stored, fit the rest, and write the tables."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext, suppress
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import tomli_w
+import xarray as xr
+from loky import cpu_count
+
+from bayesirt.data.assessment import Assessment
+from bayesirt.errors import InputError, RunError
+from bayesirt.likelihood.logits import curve_fingerprint
+from bayesirt.likelihood.threads import using_threads
+from bayesirt.model.figures import PointScale
+from bayesirt.model.priors import resolve_priors
+from bayesirt.model.regression import read_variables
+from bayesirt.multiverse import executors
+from bayesirt.multiverse.plan import Plan
+from bayesirt.multiverse.results import Results
+from bayesirt.multiverse.store import Key, Store
+from bayesirt.multiverse.tables import TABLES, tidy_tables
+from bayesirt.multiverse.tasks import FACTS, Job, Outcome, perform, release
+from bayesirt.spec.curves import BUILT_IN, CURVES
+from bayesirt.spec.options import method_named
+from bayesirt.spec.study import Study
+
+PACKAGES = ("bayesirt", "pymc", "pytensor", "nutpie", "arviz", "numba", "numpy", "scipy", "pandas", "xarray")
+# Below this many students x fits, ML is over before worker processes have started.
+SMALL_ML = 1_500_000
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a run is carried out. Only the seed changes a number."""
+
+    out: str | Path | None = None
+    seed: int = 1
+    workers: int | None = None
+    scheduler: str | None = None
+    overwrite: bool = False
+    progress: Progress = lambda done, total: None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"The seed must be a whole number from 0 to 2^63 - 1, not {self.seed}.")
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"'workers' must be at least 1, not {self.workers}.")
+
+
+def check_study(study: Study) -> None:
+    """Refuse, before any fit, what would fail in all of them."""
+    options = study.options
+    for model in study.multiverse.model:
+        resolve_priors(options.priors, model)
+    for data in study.data.parts.values():
+        PointScale.of(data, options)
+        read_variables(data, options.covariates)
+        if len(data.countries) == 1 and not (data.settings.groups or options.fixed_items):
+            raise InputError(
+                f"With one country ({data.countries[0]}) the scale fixes its mean and SD, so a multiverse says nothing. "
+                "Name 'groups' or 'fixed_items', or run a trend."
+            )
+
+
+def base_manifest(
+    study: Study, seed: int, covariates: Sequence[str], settings: dict[str, Any], models: Sequence[str]
+) -> dict[str, Any]:
+    """What any run records. Stored fits are reused only if `identity` is unchanged."""
+    data, match = study.data, study.options.scale.match
+    used = (*data.settings.groups, *covariates, *(study.options.scale.columns(data) if match else ()))
+    identity = {
+        "data set": data.fingerprint(used),
+        "choice of priors or settings": hashlib.sha256(
+            json.dumps([settings, data.settings.groups], sort_keys=True).encode()
+        ).hexdigest(),
+        "seed": seed,
+        "version of bayesirt": version("bayesirt"),
+    }
+    identity |= {f"curve '{name}'": curve_fingerprint(CURVES[name]) for name in models if name not in BUILT_IN}
+    return {
+        "seed": seed,
+        "data_hash": identity["data set"],
+        "identity": identity,
+        "versions": {name: version(name) for name in PACKAGES},
+        "report": study.report.model_dump(),
+        "data": repr(data).splitlines(),
+    }
+
+
+def slimmed(data: Assessment, study: Study, covariates: Sequence[str]) -> Assessment:
+    """Without the background columns that no fit reads."""
+    names = [
+        *data.settings.groups,
+        *covariates,
+        *(study.options.scale.columns(study.data) if study.options.scale.match else ()),
+    ]
+    return replace(data, background=data.background[list(dict.fromkeys(data.column(name).name for name in names))])
+
+
+class Run:
+    """One run's hold on its folder, if it has one."""
+
+    def __init__(self, study: Study, manifest: dict[str, Any], how: Execution) -> None:
+        self.study, self.manifest, self.how = study, manifest, how
+        self.store = Store(how.out) if how.out is not None else None
+
+    def __enter__(self) -> dict[str, Any]:
+        """Take the folder, and return the manifest of the run being resumed."""
+        self._hold = self.store.writing() if self.store else nullcontext()
+        self._hold.__enter__()
+        try:
+            if not self.store:
+                return {}
+            outputs = [
+                "study.toml",
+                "report.html",
+                "plausible_values.csv",
+                *(f"{name}.csv" for name in self.manifest["tables"]),
+            ]
+            earlier = self.store.claim(self.manifest["identity"], outputs, overwrite=self.how.overwrite)
+            self.manifest["identity"] = earlier.get("identity", {}) | self.manifest["identity"]
+            # Until this run finishes, the earlier one's tables stay readable.
+            self.store.write_manifest(
+                (earlier or self.manifest | {"complete": False}) | {"identity": self.manifest["identity"]}
+            )
+            return earlier
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._hold.__exit__(None, None, None)
+        release()
+        if self.store and isinstance(error, OSError):
+            raise RunError(
+                f"Cannot write to {self.store.folder}: {error.strerror or error}. Mend that and run again to resume."
+            ) from None
+
+    def fits(
+        self,
+        keys: list[Key],
+        work: Callable[..., list[Outcome]],
+        job: Any,
+        batch: Callable[[list[Key]], list[list[Key]]],
+        *,
+        small: bool,
+    ) -> dict[Key, xr.DataTree]:
+        """Read the fits that are stored whole, and make the others. One that failed outright is tried again."""
+        found = {}
+        for key in keys if self.store else ():
+            with suppress(InputError):
+                if self.store and (tree := self.store.read_fit(key)).children:
+                    found[key] = tree
+        self.how.progress(len(found), len(keys))
+        with closing(self._execute(work, job, batch([key for key in keys if key not in found]), small)) as finished:  # type: ignore[type-var]
+            for outcomes in finished:
+                for key, tree, content in outcomes:
+                    if self.store and content:
+                        self.store.write_fit(key, content)
+                    found[key] = tree
+                self.how.progress(len(found), len(keys))
+        return found
+
+    def _execute(
+        self, work: Callable[..., list[Outcome]], job: Any, tasks: list[list[Key]], small: bool
+    ) -> Iterator[list[Outcome]]:
+        workers, fitting = self.how.workers or cpu_count(), sum(task[0].method != FACTS for task in tasks)
+        if self.how.scheduler and tasks:
+            return executors.on_dask(work, job, tasks, self.how.scheduler)
+        if workers == 1 or fitting <= 1 or (small and self.how.workers is None):
+            return executors.in_process(work, job, tasks, workers)
+        return executors.in_workers(work, job, tasks, min(workers, len(tasks)))
+
+    def finish(self, tables: dict[str, pd.DataFrame]) -> None:
+        if self.store:
+            note = "# Simulated data.\n" if self.study.report.simulated else ""
+            self.store.write("study.toml", (note + tomli_w.dumps(self.study.as_tables())).encode())
+            for name, table in tables.items():
+                self.store.write_table(name, table)
+            self.store.write_manifest(self.manifest | {"complete": True})
+
+
+def labelled_if_simulated(tables: dict[str, pd.DataFrame], study: Study) -> dict[str, pd.DataFrame]:
+    return (
+        {name: table.assign(data="simulated") for name, table in tables.items()} if study.report.simulated else tables
+    )
+
+
+def run_multiverse(study: Study, methods: Sequence[str], how: Execution) -> Results:
+    methods = list(dict.fromkeys(map(method_named, [methods] if isinstance(methods, str) else methods)))
+    if not methods:
+        raise InputError("Name at least one method.")
+    check_study(study)
+    options, models = study.options, study.multiverse.model
+    parts = {part: slimmed(data, study, options.covariates) for part, data in study.data.parts.items()}
+    plan = Plan(methods, list(parts), study.multiverse.levels, study.weights)
+    manifest = base_manifest(study, how.seed, options.covariates, options.model_dump(), models)
+    manifest["identity"]["kind of analysis"] = manifest["kind"] = "multiverse"
+    manifest |= {"tables": list(TABLES), "plan": asdict(plan)}
+    run = Run(study, manifest, how)
+    with run as earlier:
+        # A method that an earlier run finished for these specifications stays in the tables.
+        for method in earlier["plan"]["methods"] if earlier else ():
+            if (
+                method not in methods
+                and run.store
+                and all(map(run.store.has_fit, replace(plan, methods=[method]).fits))
+            ):
+                methods.append(method)
+        job = Job(parts, options, how.seed, {name: CURVES[name] for name in models}, stored=run.store is not None)
+        keys = [*plan.fits, *map(plan.facts, parts)]
+        small = methods == ["ml"] and len(plan.specs) * study.data.dataset.sizes["student"] < SMALL_ML
+        fits = run.fits(keys, perform, job, _batches, small=small)
+        with using_threads(1):
+            tables = labelled_if_simulated(tidy_tables(plan, fits), study)
+        scales = {" ".join(part).strip(): PointScale.of(data, options).label for part, data in parts.items()}
+        manifest |= {"plan": asdict(plan), "scales": scales}
+        run.finish(tables)
+    return Results(json.loads(json.dumps(manifest)), run.store, tables, fits)
+
+
+def _batches(keys: list[Key]) -> list[list[Key]]:
+    """NUTS first, being slowest; then by version of the data. ML fits that share a calibration go together."""
+
+    def order(key: Key) -> tuple[Any, ...]:
+        alone = "" if key.method == "ml" else key.spec.dif
+        return key.method != "nuts", key.part, key.method != FACTS, key.spec.version, key.method, alone, key.spec.model
+
+    return [list(batch) for _, batch in groupby(sorted(keys, key=order), order)]

@@ -1,0 +1,173 @@
+"""A results folder. Every file appears whole or not at all, and a fit's name holds the hash of its content."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import pandas as pd
+import xarray as xr
+
+from bayesirt.data.assessment import Part
+from bayesirt.errors import InputError, listing
+from bayesirt.spec.factors import Spec
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+class Key(NamedTuple):
+    """Names one fit."""
+
+    method: str
+    part: Part
+    spec: Spec
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, [self.method, *self.part, self.spec.label]))
+
+    @property
+    def stem(self) -> str:
+        """Readable, safe on any file system, and distinct for distinct keys."""
+        words = [self.method, *self.part, *self.spec.levels.values()]
+        readable = re.sub(r"[^A-Za-z0-9_-]+", "", "_".join(word[:20] for word in words if word))
+        return f"{readable}_{_digest(json.dumps(words).encode())[:8]}"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def encode(tree: xr.DataTree) -> bytes:
+    return bytes(tree.to_netcdf(engine="h5netcdf"))
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """CSV in which no text can act as a spreadsheet formula, and which Excel reads in the right encoding."""
+    guard = r"^(?=[=+\-@\t\r])(?![+-]?\d+$)", "'"
+    texts = {
+        name: column.astype(object).str.replace(*guard, regex=True)
+        for name, column in table.select_dtypes("str").items()
+    }
+    safe = table.assign(**texts).rename(columns=lambda name: re.sub(*guard, name))
+    text = safe.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
+class Store:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+
+    def manifest(self) -> dict[str, Any]:
+        try:
+            manifest = json.loads((self.folder / MANIFEST).read_bytes())
+            version = manifest["format_version"]
+            newer = version > FORMAT_VERSION
+        except FileNotFoundError:
+            raise InputError(f"{self.folder} is not a results folder: it has no {MANIFEST}.") from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.folder / MANIFEST} is damaged or is not a bayesirt manifest ({error}).") from None
+        if newer:
+            raise InputError(
+                f"{self.folder} has results format {version}; this bayesirt reads up to {FORMAT_VERSION}. Upgrade it."
+            )
+        return manifest
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the folder against other runs. The lock dies with its process."""
+        lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is writing to {self.folder}. Wait for it, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def claim(self, identity: dict[str, Any], outputs: list[str], *, overwrite: bool) -> dict[str, Any]:
+        """Return the manifest of the run to resume, or {}. Results of another analysis go only if `overwrite` says so."""
+        if not (self.folder / MANIFEST).exists():
+            taken = [name for name in (*outputs, "fits", "tables") if (self.folder / name).exists()]
+            if taken:
+                raise InputError(
+                    f"{self.folder} is no results folder, and a run would overwrite its {listing(taken)}. Choose another."
+                )
+            return {}
+        earlier = self.manifest()
+        changed = [name for name, value in identity.items() if earlier.get("identity", {}).get(name, value) != value]
+        if changed and not overwrite:
+            raise InputError(
+                f"{self.folder} holds results for a different {listing(changed)}. Choose another folder, or replace them "
+                "with --overwrite (overwrite=True)."
+            )
+        if not overwrite:
+            return earlier
+        for file in [
+            *self.folder.glob("fits/*.nc"),
+            *self.folder.glob("tables/*.parquet"),
+            *(self.folder / name for name in outputs),
+        ]:
+            file.unlink(missing_ok=True)
+        return {}
+
+    def write(self, name: str, content: bytes) -> None:
+        target = self.folder / name
+        target.parent.mkdir(exist_ok=True)
+        partial = target.with_name(".partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        self.write(MANIFEST, json.dumps({"format_version": FORMAT_VERSION} | manifest, indent=1).encode())
+
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        return {file.name.split(".")[0]: file for file in self.folder.glob("fits/*.*.nc")}
+
+    def write_fit(self, key: Key, content: bytes) -> None:
+        if key.stem in self._files:
+            self._files[key.stem].unlink(missing_ok=True)
+        name = f"fits/{key.stem}.{_digest(content)}.nc"
+        self.write(name, content)
+        self._files[key.stem] = self.folder / name
+
+    def has_fit(self, key: Key) -> bool:
+        return key.stem in self._files
+
+    def read_fit(self, key: Key) -> xr.DataTree:
+        if not self.has_fit(key):
+            raise InputError(f"{self.folder} lacks the fit ({key.label}). Run the study again to make it.")
+        file = self._files[key.stem]
+        content = file.read_bytes()
+        if _digest(content) != file.name.split(".")[1]:
+            raise InputError(f"{file} is cut short or was altered. Run the study again to replace it.")
+        return xr.load_datatree(content, engine="h5netcdf")
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        """CSV for people, and Parquet to be read back exactly."""
+        self.write(f"tables/{name}.parquet", table.to_parquet(index=False))
+        self.write(f"{name}.csv", csv_bytes(table))
+
+    def read_table(self, name: str) -> pd.DataFrame:
+        try:
+            return pd.read_parquet(self.folder / "tables" / f"{name}.parquet")
+        except (OSError, ValueError):
+            raise InputError(
+                f"The table '{name}' in {self.folder} is missing or damaged. Run the study again to remake it."
+            ) from None

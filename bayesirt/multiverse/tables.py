@@ -1,0 +1,192 @@
+"""The tidy tables of a run. docs/outputs.md lists their columns."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesirt.multiverse import comparisons
+from bayesirt.multiverse.comparisons import by_parameter
+from bayesirt.multiverse.components import variance_components
+from bayesirt.multiverse.plan import Plan
+from bayesirt.multiverse.pool import Pool
+from bayesirt.multiverse.store import Key
+from bayesirt.spec.factors import FACTORS
+
+TABLES = (
+    "estimates", "summary", "variance_components", "ranks", "differences", "groups", "coefficients", "compare",
+    "item_fit", "item_parameters", "diagnostics", "checks",
+)  # fmt: skip
+# How far an approximation may be from NUTS: in posterior SDs for a mean, and as a share for an SD.
+MOST_GAP, MOST_RATIO = 0.25, 0.15
+Fits = Mapping[Key, xr.DataTree]
+
+
+def tidy_tables(plan: Plan, fits: Fits) -> dict[str, pd.DataFrame]:
+    found = defaultdict(list)
+    for part in plan.parts:
+        facts = fits[plan.facts(part)]
+        for method in plan.methods:
+            pool = plan.pool(method, part, fits.__getitem__)
+            if pool is None:
+                continue
+            own = {
+                "estimates": _estimates(pool),
+                "summary": _summary(pool, facts),
+                "variance_components": _components(plan, pool),
+                "ranks": comparisons.ranks(pool),
+                "differences": comparisons.differences(pool),
+                "groups": comparisons.groups(pool),
+                "coefficients": comparisons.coefficients(pool),
+            }
+            if pool.reference is not None:
+                own["item_parameters"] = _item_parameters(pool.fits[pool.reference])
+                if method in ("advi", "laplace"):
+                    own["checks"] = _check(pool.fits[pool.reference], fits[plan.check(part)])
+            for name, table in own.items():
+                found[name].append(_with_keys(table, method, *part))
+        if "item_fit" in facts:
+            found["item_fit"].append(
+                _with_keys(facts["item_fit"].dataset.to_dataframe().dropna().reset_index(), "ml", *part)
+            )
+    found["diagnostics"] = [_diagnostics(plan, fits)]
+    tables = {name: _stacked(found[name]) for name in TABLES}
+    tables["compare"] = _compare(tables["estimates"])
+    tables["estimates"] = tables["estimates"].drop(columns="mode", errors="ignore")
+    return tables
+
+
+def _with_keys(table: pd.DataFrame, method: str, domain: str, cycle: str) -> pd.DataFrame:
+    return table.assign(method=method, domain=domain, cycle=cycle)[["method", "domain", "cycle", *table]]
+
+
+def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame(columns=["method", "domain", "cycle"])
+    return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True).infer_objects()
+
+
+def _estimates(pool: Pool) -> pd.DataFrame:
+    specs = pd.DataFrame([fit.attrs for fit in pool.fits])
+    specs = specs.loc[specs.index.repeat(len(pool.countries))]
+
+    def table(parameter: str) -> pd.DataFrame:
+        statistics = {
+            name: pool.statistic(f"country_{parameter}", name).ravel()
+            for name in ("estimate", "se", "lower", "upper", "mode")
+        }
+        return specs[list(FACTORS)].assign(
+            country=np.tile(pool.countries, len(pool.fits)), **statistics, method_used=specs["method_used"]
+        )
+
+    return by_parameter(table)
+
+
+def _summary(pool: Pool, facts: xr.DataTree) -> pd.DataFrame:
+    def table(parameter: str) -> pd.DataFrame:
+        name = f"country_{parameter}"
+        own = pool.describe(name)
+        for place, size in enumerate(("n_students", "n_schools")):
+            own.insert(1 + place, size, pd.array(facts["sample"][size].values, "Int64") if "sample" in facts else pd.NA)
+        link = np.nan if pool.reference is None else pool.statistic(name, "link_error")[pool.reference]
+        own.insert(
+            list(own).index("total_se"),
+            "link_error",
+            facts["link_error"][name].values if "link_error" in facts else link,
+        )
+        return own
+
+    return by_parameter(table)
+
+
+def _components(plan: Plan, pool: Pool) -> pd.DataFrame:
+    fitted = [tuple(fit.attrs[factor] for factor in FACTORS) for fit in pool.fits]
+
+    def table(parameter: str) -> pd.DataFrame:
+        name = f"country_{parameter}"
+        return variance_components(
+            plan.levels, fitted, pool.statistic(name, "estimate"), pool.values("deviations", name), list(pool.countries)
+        )
+
+    return by_parameter(table, after="")
+
+
+def _item_parameters(reference: xr.DataTree) -> pd.DataFrame:
+    """The reference specification's international parameters (no country), and each country's departures."""
+    tables = [
+        reference["items"][name].to_series().unstack("statistic").dropna().reset_index()
+        for name in ("parameters", "dif")
+    ]
+    table = pd.concat([tables[0].assign(country=""), tables[1][tables[1]["estimate"] != 0]])
+    return table[["country", "item", "parameter", "estimate", "se"]].rename_axis(columns=None)
+
+
+def _check(approximate: xr.DataTree, exact: xr.DataTree) -> pd.DataFrame:
+    """How the uncorrected draws of the reference specification agree with NUTS's."""
+    row: dict[str, object] = {"largest_gap": np.nan, "least_sd_ratio": np.nan, "greatest_sd_ratio": np.nan}
+    if exact.attrs["converged"]:
+        ours, theirs = (
+            np.hstack(
+                [
+                    own.values.reshape(-1, own[0, 0].size)
+                    for name, own in fit["posterior_raw"].items()
+                    if name in fit["summary"]
+                ]
+            )
+            for fit in (approximate, exact)
+        )
+        varies = theirs.std(axis=0) > 1e-3
+        ours, theirs = ours[:, varies].astype(float), theirs[:, varies].astype(float)
+        gap, ratio = (
+            np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0),
+            ours.std(axis=0) / theirs.std(axis=0),
+        )
+        row = {"largest_gap": gap.max(), "least_sd_ratio": ratio.min(), "greatest_sd_ratio": ratio.max()}
+        return pd.DataFrame([row | {"agrees": bool(gap.max() <= MOST_GAP and np.abs(ratio - 1).max() <= MOST_RATIO)}])
+    return pd.DataFrame([row | {"agrees": False}])
+
+
+def _diagnostics(plan: Plan, fits: Fits) -> pd.DataFrame:
+    rows = [
+        {
+            "method": key.method,
+            **key.part._asdict(),
+            **key.spec.levels,
+            "role": "fit" if key.method in plan.methods else "check",
+        }
+        | {name: value for name, value in fits[key].attrs.items() if name not in ("seed", "scale", "sampling_error")}
+        for key in plan.fits
+    ]
+    table = pd.DataFrame(rows).astype({"converged": bool})
+    return table.fillna({name: "" for name in ("method_used", "notes") if name in table})
+
+
+def _compare(estimates: pd.DataFrame) -> pd.DataFrame:
+    """Each Bayesian estimate against ML's, with the concurrent posterior mode between them."""
+    keys = ["domain", "cycle", *FACTORS, "country", "parameter"]
+    estimates = estimates.reindex(columns=["method", *keys, "estimate", "se", "mode"])
+    ml = estimates[estimates["method"] == "ml"].rename(columns={"estimate": "ml", "se": "ml_se"})
+    table = estimates[estimates["method"] != "ml"].merge(ml[[*keys, "ml", "ml_se"]], on=keys)
+    table = table.assign(
+        difference=table["estimate"] - table["ml"],
+        concurrent_part=table["mode"] - table["ml"],
+        posterior_part=table["estimate"] - table["mode"],
+        se_ratio=table["se"] / table["ml_se"],
+    )
+    return table[
+        [
+            "method",
+            *keys,
+            "ml",
+            "mode",
+            "estimate",
+            "difference",
+            "concurrent_part",
+            "posterior_part",
+            "ml_se",
+            "se",
+            "se_ratio",
+        ]
+    ]

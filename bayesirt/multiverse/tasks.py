@@ -1,0 +1,99 @@
+"""The pieces of a run. A task is the same function call in this process, in a local worker and on Dask."""
+
+import threading
+import traceback
+import uuid
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from bayesirt.data.assessment import Assessment, Part
+from bayesirt.errors import FitError, InputError
+from bayesirt.inference.fitter import Fitter
+from bayesirt.likelihood.threads import using_threads
+from bayesirt.multiverse.store import Key, encode
+from bayesirt.spec.curves import CURVES, Curve
+from bayesirt.spec.factors import Spec
+from bayesirt.spec.options import Options
+
+# In place of a method: the facts about one part that no single fit holds.
+FACTS = "data"
+_worker = threading.local()
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What every task of a run reads. It is sent once to each worker."""
+
+    parts: dict[Part, Assessment]
+    options: Options
+    seed: int
+    curves: dict[str, Curve]
+    stored: bool
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Outcome(NamedTuple):
+    """`content` is the tree as a NetCDF file, if it is to be stored."""
+
+    key: Key
+    tree: xr.DataTree
+    content: bytes | None
+
+
+def perform(job: Job, keys: list[Key], threads: int = 1) -> list[Outcome]:
+    """Fit some specifications. One that fails comes back as a tree of attributes that say why."""
+    for name, curve in job.curves.items():
+        CURVES.setdefault(name, curve)
+    outcomes = []
+    with using_threads(threads):
+        for key in keys:
+            try:
+                fitter = _fitter(job, key.part)
+                tree = (
+                    _facts(fitter, key.spec)
+                    if key.method == FACTS
+                    else fitter.fit(key.spec, key.method, job.seed, brief=True).tree
+                )
+            except InputError:
+                raise
+            except Exception as error:
+                cause = (
+                    str(error)
+                    if isinstance(error, FitError)
+                    else "".join(traceback.format_exception_only(error)).strip()
+                )
+                attrs = {**key.spec.levels, "method": key.method, "converged": 0, "faults": cause}
+                tree = xr.DataTree(xr.Dataset(attrs=attrs))
+            outcomes.append(Outcome(key, tree, encode(tree) if job.stored else None))
+    return outcomes
+
+
+def _fitter(job: Job, part: Part) -> Fitter:
+    if getattr(_worker, "serves", None) != (job.identity, part):
+        _worker.fitter, _worker.serves = Fitter(job.parts[part], job.options), (job.identity, part)
+    return _worker.fitter
+
+
+def release() -> None:
+    """Let go of this thread's tables."""
+    _worker.__dict__.clear()
+
+
+def _facts(fitter: Fitter, reference: Spec) -> xr.DataTree:
+    """Sample sizes, item fit, and the reference specification's link error; the last two where they can be had."""
+    data = fitter.data
+    schools = np.full(len(data.countries), np.nan)
+    if data.school_index is not None:
+        schools = np.bincount(data.country_index[np.unique(data.school_index, return_index=True)[1]])
+    sizes = {"n_students": ("country", np.bincount(data.country_index)), "n_schools": ("country", schools)}
+    groups = {"sample": xr.Dataset(sizes, {"country": data.countries})}
+    try:
+        groups["item_fit"] = fitter.item_fit
+        if not reference.dif_everywhere and (len(data.countries) > 1 or fitter.options.fixed_items):
+            groups["link_error"] = fitter.link_error(reference)
+    except FitError:
+        pass  # the fits that need them fail with the same cause, by name
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs={"converged": 1}), **groups})

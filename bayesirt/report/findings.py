@@ -1,0 +1,98 @@
+"""A run's findings in plain sentences, for the terminal and the report."""
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.errors import listing
+from bayesirt.multiverse.results import Stored
+from bayesirt.multiverse.tables import MOST_GAP, MOST_RATIO
+
+_NOT_NAMES = ("role", "method_used", "converged")
+
+
+def part_name(domain: str, cycle: str = "") -> str:
+    return f"{domain} {cycle}".strip()
+
+
+def _root_mean_square(values: pd.Series) -> float:
+    return float(np.sqrt((values**2).mean()))
+
+
+def model_error_findings(summary: pd.DataFrame, components: pd.DataFrame) -> list[str]:
+    """For one method's means in one domain and cycle."""
+    if summary["n_specs"].max() == 1:
+        return ["With one specification there is no model error to report."]
+    if len(summary) == 1 and not summary["composite_se"].iloc[0] > 1e-3:
+        return ["With one country the scale fixes its mean and SD; only its groups differ between specifications."]
+    model, sampling = (_root_mean_square(summary[name]) for name in ("model_error", "composite_se"))
+    average = components[components["country"] == "all"].set_index("component")
+    net = average["srvc_net"]["total"]
+    sentences = [
+        f"Across {summary['n_specs'].max()} specifications, a country's mean has a model error of {model:.1f} points"
+        f"{'' if np.isnan(net) else f' ({net:.1f} net of chance)'}, beside a sampling error of {sampling:.1f}."
+    ]
+    factors = average.drop("total").dropna(subset="srvc").sort_values("srvc", ascending=False)
+    if len(factors):
+        top = factors.iloc[0]
+        sentences.append(
+            f"The choice that matters most is '{top.name}': {top['srvc']:.1f} points, {top['srvc_net']:.1f} net of chance."
+        )
+    sensitive = summary[summary["error_ratio"] > 1].sort_values("error_ratio", ascending=False)
+    sentences.append(
+        f"Model error exceeds sampling error for {listing(sensitive['country'])}."
+        if len(sensitive)
+        else "Model error is below sampling error for every country."
+    )
+    if average["n_filled"].max():
+        sentences.append(
+            f"For the variance components, the two-way fit filled in {average['n_filled'].max()} failed specification(s)."
+        )
+    return sentences
+
+
+def fit_name(row: pd.Series) -> str:
+    """A row of the diagnostics table in words."""
+    names = row.iloc[: min(row.index.get_loc(name) for name in _NOT_NAMES if name in row.index)]
+    return ", ".join(
+        value if name in ("method", "domain", "cycle") else f"{name}={value}" for name, value in names.items() if value
+    )
+
+
+def health_findings(results: Stored) -> list[str]:
+    """Whether anything failed, and how approximations were checked."""
+    diagnostics, failures = results.diagnostics(), results.failures()
+    sentences = [f"All {len(diagnostics)} fits converged."]
+    if len(failures):
+        sentences = [
+            f"{len(failures)} of {len(diagnostics)} fits failed or did not converge, and are left out of every table and pool."
+        ]
+        sentences += [f"Failed ({fit_name(row)}): {row['faults']}" for _, row in failures.iterrows()]
+    if "method_used" in diagnostics:
+        moved = diagnostics["converged"] & (diagnostics["method_used"] != diagnostics["method"])
+        if moved.any():
+            sentences.append(
+                f"{moved.sum()} approximate fit(s) were poor by their own diagnostics, and went on with NUTS."
+            )
+    for row in results.table("checks").itertuples() if "checks" in results.table_names else ():
+        subject = f"{row.method}{f' ({name})' if (name := part_name(row.domain, row.cycle)) else ''}"
+        if np.isnan(row.largest_gap):
+            sentences.append(f"{subject} could not be checked: NUTS did not converge on the reference specification.")
+            continue
+        verdict = (
+            "agrees with NUTS"
+            if row.agrees
+            else f"DISAGREES with NUTS (limits: {MOST_GAP} SD and {MOST_RATIO:.0%}), so use nuts;"
+        )
+        sentences.append(
+            f"{subject} {verdict} on the reference specification: means within {row.largest_gap:.2f} posterior SD, "
+            f"SDs {row.least_sd_ratio:.2f} to {row.greatest_sd_ratio:.2f} of NUTS's."
+        )
+    if "notes" in diagnostics:
+        notes = diagnostics["notes"]
+        for words, meaning in (
+            ("were not flagged", "cells with under 100 answers, which are never flagged"),
+            ("ran to their bounds", "item parameters on a bound, which counts as converged"),
+        ):
+            if count := notes.str.contains(words).sum():
+                sentences.append(f"{count} fit(s) have {meaning}; see diagnostics.csv.")
+    return sentences

@@ -1,0 +1,100 @@
+"""A run's progress and summary in the terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from bayesirt.multiverse import runner
+from bayesirt.multiverse.results import Results, Stored
+from bayesirt.report.findings import health_findings, model_error_findings, part_name
+
+MOST_LINES = 25
+
+
+@contextmanager
+def progress_bar(description: str, *, shown: bool = True) -> Iterator[runner.Progress]:
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not (shown and (console.is_terminal or console.is_jupyter))
+    ) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def say(*lines: str) -> None:
+    Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print(*lines, sep="\n")
+
+
+def show_table(frame: pd.DataFrame, title: str, digits: int = 1) -> None:
+    table = Table(
+        title=Text(title, "bold"), box=box.SIMPLE_HEAD, title_justify="left", pad_edge=False, collapse_padding=True
+    )
+    for name, column in frame.items():
+        table.add_column(
+            Text(str(name)), justify="right" if pd.api.types.is_numeric_dtype(column) else "left", overflow="fold"
+        )
+    for row in frame.itertuples(index=False):
+        table.add_row(
+            *(
+                Text("" if pd.isna(cell) else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell))
+                for cell in row
+            )
+        )
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(table)
+
+
+def show_ending(results: Stored) -> None:
+    health = health_findings(results)
+    say(
+        *health[:MOST_LINES],
+        *([f"... and {len(health) - MOST_LINES} more lines; see diagnostics.csv."] * (len(health) > MOST_LINES)),
+    )
+    for part, scale in results.manifest["scales"].items():
+        say(f"Scale{f' of {part}' if part else ''}: {scale}.")
+    if results.folder:
+        say(f"Results{' (simulated data)' if results.simulated else ''} are in {results.folder}")
+
+
+def show_results(results: Results) -> None:
+    label = " (simulated data)" if results.simulated else ""
+    say(*results.manifest["data"], "")
+    tables = [results.table(name) for name in ("summary", "variance_components", "ranks", "groups")]
+    keys = ["method", "domain", "cycle"]
+    for key, _ in tables[0].groupby(keys, sort=False):
+        summary, components, ranks, groups = (
+            table[(table[keys] == key).all(axis=1) & (table["parameter"] == "mean")] for table in tables
+        )
+        title = f"by {key[0]} {part_name(*key[1:])}".strip() + label
+        if summary["composite_se"].max() > 1e-3:
+            league = summary.assign(ranks=[f"{row.lower}-{row.upper}" for row in ranks.itertuples()])
+            columns = {
+                "country": "country",
+                "reference": "reference",
+                "composite": "composite",
+                "composite_se": "sampling\nerror",
+            }
+            columns |= {
+                "model_error": "model\nerror",
+                "total_se": "total\nerror",
+                "min": "min",
+                "max": "max",
+                "ranks": f"rank of\n{len(league)}",
+            }
+            show_table(
+                league.sort_values("composite", ascending=False)[list(columns)].rename(columns=columns),
+                f"Country means {title}",
+            )
+        gaps = groups[groups["versus"] != ""]
+        if len(gaps):
+            shown = gaps[["country", "variable", "group", "versus", "composite", "total_se", "lower", "upper"]]
+            show_table(shown.head(2 * MOST_LINES), f"Gaps {title}")
+        say(*model_error_findings(summary, components), "")
+    show_ending(results)

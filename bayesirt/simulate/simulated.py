@@ -1,0 +1,53 @@
+"""A simulated study: its tables, its study file and the values that generated it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import tomli_w
+
+from bayesirt.data.assessment import Assessment
+from bayesirt.errors import InputError
+
+
+def published(name: str) -> pd.DataFrame:
+    """A table of published figures; the README beside the files gives their sources."""
+    return pd.read_csv(Path(__file__).parent / "published" / f"{name}.csv")
+
+
+@dataclass(frozen=True, eq=False)
+class Simulated:
+    """`tables` are the study file's; its [data] table lacks the keys that name files."""
+
+    responses: pd.DataFrame
+    items: pd.DataFrame
+    booklets: pd.DataFrame
+    truth: pd.DataFrame
+    tables: dict[str, dict[str, Any]]
+
+    def assessment(self, **changes: Any) -> Assessment:
+        """The responses, read with the study's keys and any `changes` to them."""
+        keys = self.tables["data"] | {"item_table": self.items, "booklet_table": self.booklets} | changes
+        return Assessment.from_frame(self.responses, **keys)
+
+    def write(self, folder: Path, *, overwrite: bool = False) -> Path:
+        """Write the files and return the study file. Files that would change are kept, unless `overwrite`."""
+        files = {"path": "responses.parquet", "item_table": "items.csv", "booklet_table": "booklets.csv"}
+        tables = self.tables | {"data": files | self.tables["data"], "report": {"simulated": True}}
+        contents = {
+            "responses.parquet": self.responses.to_parquet(index=False),
+            "items.csv": self.items.to_csv(index=False).encode(),
+            "booklets.csv": self.booklets.to_csv(index=False).encode(),
+            "truth.csv": self.truth.to_csv(index=False).encode(),
+            "study.toml": (
+                "# Simulated data. truth.csv holds the generating values.\n" + tomli_w.dumps(tables)
+            ).encode(),
+        }
+        for name, content in contents.items():
+            if not overwrite and (folder / name).exists() and (folder / name).read_bytes() != content:
+                raise InputError(f"{folder / name} exists and differs from this simulation. Choose another folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in contents.items():
+            (folder / name).write_bytes(content)
+        return folder / "study.toml"
