@@ -34,11 +34,15 @@ class MeanField(NamedTuple):
     error: float
 
 
+def _standard_normal(white: np.ndarray) -> tuple[float, np.ndarray]:
+    return -white @ white / 2, -white
+
+
 class _Target(Op):
     """The density being fitted, padded with standard normals. It is swapped without compiling again."""
 
     def __init__(self) -> None:
-        self.density: Density
+        self.density: Density = _standard_normal
         self.size, self.last = 0, (np.empty(0), np.empty(0))
 
     def make_node(self, white: Any) -> Apply:
@@ -75,7 +79,7 @@ class _Stepper:
             pm.Potential("density", self.target(pm.Flat("white", shape=capacity))[0])
             approximation = pm.ADVI().approx
         self.mean, self.rho = (approximation.groups[0].shared_params[name] for name in ("mu", "rho"))
-        self.rate = pytensor.shared(np.array(RATE))
+        self.rates = {self.mean: pytensor.shared(np.array(0.0)), self.rho: pytensor.shared(np.array(0.0))}
 
         def descend(loss_or_grads: Any, params: Any) -> dict[Any, Any]:
             # The mean's step is the natural gradient's, so that it suits coordinates of any width.
@@ -83,13 +87,21 @@ class _Stepper:
             gradients = [
                 one * variance if own is self.mean else one for one, own in zip(loss_or_grads, params, strict=True)
             ]
-            return pm.sgd([pt.clip(one, -4, 4) for one in gradients], params, self.rate)
+            return pm.sgd(
+                [self.rates[own] * pt.clip(one, -4, 4) for one, own in zip(gradients, params, strict=True)], params, 1.0
+            )
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Numba will use object mode")
             # Without a score the step has no output, and PyMC then never advances its random numbers.
             self.step = _PathKL(approximation)().step_function(obj_optimizer=descend, score=True)
+            # Numba compiles at the first call and embeds a pickle of the Op, which must hold no data then.
+            self.step()
         self.generators = [shared for shared in self.step.get_shared() if isinstance(shared.type, RandomType)]
+
+    def set_rate(self, rate: float, *, spreads: bool) -> None:
+        self.rates[self.mean].set_value(np.array(rate))
+        self.rates[self.rho].set_value(np.array(rate * spreads))
 
     def state(self) -> np.ndarray:
         size = self.target.size
@@ -101,8 +113,13 @@ class _Stepper:
 _stepper = cache(_Stepper)
 
 
-def fit_mean_field(density: Density, size: int, directions: np.ndarray, rng: np.random.Generator) -> MeanField:
-    """Average the iterates until the means along `directions` (unit rows) are known to `MOST_ERROR`."""
+def fit_mean_field(
+    density: Density, size: int, directions: np.ndarray, rng: np.random.Generator, *, spreads: bool = True
+) -> MeanField:
+    """Average the iterates until the means along `directions` (unit rows) are known to `MOST_ERROR`.
+
+    Without `spreads`, the SDs stay at 1 and only the means move.
+    """
     capacity = 1024
     while capacity < size:
         capacity *= 4
@@ -112,10 +129,10 @@ def fit_mean_field(density: Density, size: int, directions: np.ndarray, rng: np.
         stepper.mean.set_value(np.zeros(capacity))
         stepper.rho.set_value(np.full(capacity, np.log(np.e - 1)))
         reseed_rngs(stepper.generators, int(rng.integers(2**31)))
-        stepper.rate.set_value(np.array(RATE))
+        stepper.set_rate(RATE, spreads=spreads)
         for _ in range(SETTLING):
             stepper.step()
-        stepper.rate.set_value(np.array(RATE / 2))
+        stepper.set_rate(RATE / 2, spreads=spreads)
         total, mismatch = np.zeros((2, size)), []
         for batch in range(MOST_BATCHES):
             for _ in range(BATCH):
@@ -128,6 +145,6 @@ def fit_mean_field(density: Density, size: int, directions: np.ndarray, rng: np.
             error = np.maximum(np.std(mismatch, axis=0) / np.sqrt(len(mismatch)), np.abs(np.mean(mismatch, axis=0)) / 2)
             if batch and error.max(initial=0) < MOST_ERROR:
                 break
-        del stepper.target.density
+        stepper.target.density = _standard_normal
     mean, sd = total / len(mismatch)
     return MeanField(mean, sd, np.array(mismatch), SETTLING + len(mismatch), float(error.max(initial=0)))

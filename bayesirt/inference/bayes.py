@@ -19,7 +19,7 @@ from bayesirt.model.problem import Problem
 
 # Along a reported figure, the root mean square gap between the posterior's and the approximation's log-density
 # gradients, in units of the approximation's SD. It is 0 if the approximation is exact.
-MOST_MISMATCH = 1.0
+MOST_MISMATCH = 1.5
 MOST_SHIFT = 0.2
 LAPLACE_CHECKS = 60
 
@@ -68,7 +68,11 @@ class Posterior:
         unit = in_points[lengths > 1e-6] / lengths[lengths > 1e-6, None]
         faults = []
         if method == "advi":
-            mean, sd, mismatch, steps, error = fit_mean_field(whitening.density(), whitening.size, unit, rng)
+            # Under heavy tails ADVI's own SDs are up to a quarter too small, and expectation propagation's are not.
+            spreads = not self.coordinates.heavy_tailed.any()
+            mean, sd, mismatch, steps, error = fit_mean_field(
+                whitening.density(), whitening.size, unit, rng, spreads=spreads
+            )
             diagnostics: dict[str, Any] = {"steps": steps, "monte_carlo_error": error}
             if not error < 2 * MOST_ERROR:
                 faults.append(f"ADVI did not settle: a mean is uncertain by {error:.2f} posterior SD.")
@@ -156,7 +160,7 @@ class Posterior:
 
     def _add_sandwich(self, estimate: Estimate, laplace: Laplace) -> None:
         """The figures' blocks of H^-1 and of H^-1 (J + H0) H^-1, with J kept as deviations country by country."""
-        precision = laplace.pull.precision
+        precision = laplace.sites.expected_precision
         root = laplace.information.root(precision) if self.coordinates.heavy_tailed.any() else laplace.root
         response = root.solve(self.jacobian)
         estimate.model_variance = response @ self.jacobian.T

@@ -13,21 +13,6 @@ from scipy import sparse
 
 from bayesirt.inference.arrow import Blocks
 from bayesirt.model.hierarchy import SHARED, Hierarchy, Term
-from bayesirt.model.priors import ROBUST_TAIL
-
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
-_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
-
-
-class Pull(NamedTuple):
-    """A prior's negative log density and its derivatives, averaged over each residual's posterior uncertainty."""
-
-    energy: float
-    force: np.ndarray
-    stiffness: np.ndarray
-    scale_force: np.ndarray  # minus the derivative by the log of the prior's SD
-    softening: np.ndarray  # minus the force's derivative by that
-    precision: np.ndarray  # of the normal in the prior's scale mixture
 
 
 class Affine(NamedTuple):
@@ -152,24 +137,6 @@ class Coordinates:
         country = np.concatenate([effect.country[: len(self.residual_places[effect.term.name])] for effect in effects])
         countries = range(len(self.hierarchy.problem.countries))
         return Blocks(np.flatnonzero(country == SHARED), [np.flatnonzero(country == own) for own in countries])
-
-    def pull(self, residuals: np.ndarray, variance: np.ndarray, log_scales: np.ndarray) -> Pull:
-        """Averaging over N(residuals, variance) is what keeps a scale from collapsing, as it would at a joint mode."""
-        precision = np.exp(-2 * self.log_sd(log_scales))
-        energy, force, stiffness = precision * residuals**2 / 2, precision * residuals, precision.copy()
-        scale_force, softening = precision * (residuals**2 + variance) - 1, 2 * force
-        heavy = self.heavy_tailed
-        if heavy.any():
-            x = residuals[heavy, None] + np.sqrt(variance[heavy, None]) * _NODES
-            width = ROBUST_TAIL / precision[heavy, None]
-            weight = (ROBUST_TAIL + 1) / (width + x**2)
-            bend = weight * (width - x**2) / (width + x**2)
-            energy[heavy] = (ROBUST_TAIL + 1) / 2 * np.log1p(x**2 / width) @ _WEIGHTS
-            force[heavy], precision[heavy] = weight * x @ _WEIGHTS, weight @ _WEIGHTS
-            # Newton steps with less than half the majorising precision can cycle.
-            stiffness[heavy] = np.maximum(bend @ _WEIGHTS, 0.5 * precision[heavy])
-            scale_force[heavy], softening[heavy] = weight * x**2 @ _WEIGHTS - 1, (weight + bend) * x @ _WEIGHTS
-        return Pull(float(energy.sum()), force, stiffness, scale_force, softening, precision)
 
 
 def _zero_sum_basis(size: int) -> sparse.csr_array:

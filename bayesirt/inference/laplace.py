@@ -9,7 +9,8 @@ from scipy.optimize import minimize
 
 from bayesirt.errors import FitError
 from bayesirt.inference.arrow import Arrow, InverseRoot
-from bayesirt.inference.coordinates import Coordinates, Pull
+from bayesirt.inference.coordinates import Coordinates
+from bayesirt.inference.sites import Sites
 from bayesirt.likelihood.grid import STARTING_NODES, combined, grid_need
 from bayesirt.likelihood.group import Evaluation, GroupLikelihood
 from bayesirt.likelihood.threads import in_threads
@@ -33,6 +34,7 @@ class Laplace:
         self.residuals, self.variance = np.zeros(coordinates.size), np.zeros(coordinates.size)
         self.log_scales = np.zeros(len(coordinates.scale_spread))
         self.scale_information = np.diag(coordinates.scale_spread**-2)
+        self.sites = Sites.normal(coordinates.log_sd(self.log_scales), self.residuals, self.variance)
         self.scores: list[np.ndarray] = []
         self.information: Arrow
         self.root: InverseRoot
@@ -45,10 +47,6 @@ class Laplace:
     @property
     def likelihoods(self) -> list[GroupLikelihood]:
         return [likelihood.on(self.nodes) for likelihood in self.problem.likelihoods]
-
-    @property
-    def pull(self) -> Pull:
-        return self.coordinates.pull(self.residuals, self.variance, self.log_scales)
 
     def points(self, residuals: np.ndarray) -> list[np.ndarray]:
         """Each country's likelihood vector."""
@@ -99,10 +97,9 @@ class Laplace:
 
         def objective(white: np.ndarray) -> tuple[float, np.ndarray]:
             residuals = start + self.root.times(white)
-            pull = self.coordinates.pull(residuals, self.variance, self.log_scales)
             last[:] = residuals, (evaluations := self.evaluate(residuals))
-            value = pull.energy - sum(at.value for at in evaluations)
-            return value, self.root.transposed_times(pull.force - self.gradient(evaluations))
+            value = self.sites.energy(residuals) - sum(at.value for at in evaluations)
+            return value, self.root.transposed_times(self.sites.force(residuals) - self.gradient(evaluations))
 
         options = {"gtol": tolerance, "ftol": 0, "maxiter": 60, "maxcor": 20}
         self.residuals = start + self.root.times(
@@ -111,30 +108,37 @@ class Laplace:
         return last[1] if np.array_equal(last[0], self.residuals) else self.evaluate(self.residuals)
 
     def settle_scales(self, gradient: np.ndarray) -> None:
-        """Fisher scoring on the log scales, with the log likelihood taken as quadratic about the current residuals."""
-        coordinates, centre = self.coordinates, self.residuals
-        damping = 0.7 if coordinates.heavy_tailed.any() else 1.0
-        for _ in range(SCALE_STEPS):
-            pull = self.pull
-            self.root = self.information.root(pull.stiffness)
-            white = self.root.transposed_times(gradient - self.information.times(self.residuals - centre) - pull.force)
-            self.residuals = self.residuals + damping * self.root.times(white)
+        """Fisher scoring on the log scales, with the log likelihood taken as quadratic about the current residuals.
+
+        The residuals are integrated out. At a joint mode a scale would collapse to zero.
+        """
+        coordinates, centre, heavy = self.coordinates, self.residuals, self.coordinates.heavy_tailed
+        for attempt in range(SCALE_STEPS + 1):
+            self.root = self.information.root(self.sites.stiffness)
+            pull = gradient - self.information.times(self.residuals - centre) - self.sites.force(self.residuals)
+            change = self.root.solve(pull)
+            self.residuals = self.residuals + change
             self.scale_information = np.diag(coordinates.scale_spread**-2)
             for places, covariance in self.root.covariances():
                 self.variance[places] = covariance.diagonal()
-                root = np.sqrt(pull.stiffness[places])
+                root = np.sqrt(self.sites.stiffness[places])
                 learned = np.eye(len(places)) - root[:, None] * covariance * root
                 loading = coordinates.log_sd.matrix[places].toarray()
                 # A t variable tells half as much about its scale as a normal one does.
-                self.scale_information += (
-                    (1 if coordinates.heavy_tailed[places].any() else 2) * loading.T @ learned**2 @ loading
-                )
-            force = self.pull.scale_force @ coordinates.log_sd.matrix - self.log_scales / coordinates.scale_spread**2
+                self.scale_information += (1 if heavy[places].any() else 2) * loading.T @ learned**2 @ loading
+            now = self._sites_at(self.log_scales)
+            force = now.scale_force @ coordinates.log_sd.matrix - self.log_scales / coordinates.scale_spread**2
             step = np.linalg.solve(self.scale_information, force)
-            moves = np.abs(step) * np.sqrt(self.scale_information.diagonal())
-            if moves.max(initial=0) < LAST_STEP / 2 and (damping == 1 or np.abs(white).max() < LAST_STEP / 4):
+            moves = [step * np.sqrt(self.scale_information.diagonal()), 2 * change * heavy / np.sqrt(self.variance)]
+            if np.abs(np.concatenate(moves)).max() < LAST_STEP / 2 or attempt == SCALE_STEPS:
+                self.sites = now._replace(stiffness=self.sites.stiffness, shift=self.sites.shift)
                 return
-            self.log_scales = self.log_scales + damping * step / max(np.abs(step).max(initial=0) / 0.7, 1)
+            self.log_scales = self.log_scales + step / max(np.abs(step).max(initial=0) / 0.7, 1)
+            self.sites = self._sites_at(self.log_scales)
+
+    def _sites_at(self, log_scales: np.ndarray) -> Sites:
+        log_sd = self.coordinates.log_sd(log_scales)
+        return self.sites.updated(log_sd, self.residuals, self.variance, self.coordinates.heavy_tailed)
 
 
 def find_mode(coordinates: Coordinates) -> Laplace:
@@ -142,7 +146,7 @@ def find_mode(coordinates: Coordinates) -> Laplace:
     fit = Laplace(coordinates)
     columns = [column for column, _ in fit.active]
     start = zip(fit.likelihoods, fit.evaluate(fit.residuals), columns, strict=True)
-    fit.root = fit.arrow([one.complete_information(at, column) for one, at, column in start]).root(fit.pull.stiffness)
+    fit.root = fit.arrow([one.complete_information(at, column) for one, at, column in start]).root(fit.sites.stiffness)
     grid_factor = fit.problem.options.grid_factor
     for attempt in range(ROUNDS):
         evaluations = fit.climb(0.02 if attempt else 0.1)
@@ -159,7 +163,7 @@ def find_mode(coordinates: Coordinates) -> Laplace:
         gradients, observed, complete, scores = zip(*in_threads(curvature, own), strict=True)
         fit.scores = list(scores)
         gradient = np.concatenate(gradients) @ coordinates.vectors.matrix
-        before = fit.residuals, fit.log_scales
+        before = fit.residuals, fit.log_scales, fit.sites
         # Away from the mode the observed information can be indefinite; the complete-data one never is.
         for blend in (0.0, 0.02, 0.2, 1.0):
             fit.information = fit.arrow(
@@ -169,7 +173,7 @@ def find_mode(coordinates: Coordinates) -> Laplace:
                 fit.settle_scales(gradient)
                 break
             except np.linalg.LinAlgError:
-                fit.residuals, fit.log_scales = before
+                fit.residuals, fit.log_scales, fit.sites = before
         else:
             raise FitError("The posterior's curvature could not be found.")
         if blend == 0 and (np.abs(fit.residuals - before[0]) < LAST_STEP * np.sqrt(fit.variance)).all():

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from bayesirt.inference.ml import coefficients_of, fit_countries
-from bayesirt.inference.optimise import Freedom, Maximum, maximise
+from bayesirt.inference.ml import fit_countries
+from bayesirt.inference.optimise import Freedom, Maximum
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
 from bayesirt.model.version import Version
 
 MOST_GROUPS = 60
+# Steps use the information of all units, so they fall short, never overshoot, and end within 0.03 SE.
+MOST_STEPS, SETTLED = 500, 1e-3
 
 
 def jackknife_groups(version: Version) -> np.ndarray:
@@ -32,12 +34,26 @@ def invariant_link_error(problem: Problem, calibration: Maximum) -> np.ndarray:
     if min(len(set(group[own])) for own in linking) < 2:
         return np.full(len(problem.figures.kind), np.nan)
 
-    def refits(country: int) -> list[Maximum]:
+    def refits(country: int) -> list[np.ndarray]:
         likelihood, start = fits[country].likelihood, fits[country].at.point
-        freedom = Freedom.of(likelihood, np.zeros_like(problem.may_differ), True)
-        masks = (problem.flagged[country] | (group == one) for one in range(group.max() + 1))
-        return [maximise(likelihood, start, freedom, scores=False, muted=mask) for mask in masks]
+        column = Freedom.of(likelihood, np.zeros_like(problem.may_differ), True).column
+        at = likelihood.evaluate(start, by_record=True, muted=problem.flagged[country])
+        inverse = np.linalg.pinv(likelihood.curvature(at, column, scores=False).observed)
+        found = []
+        for one in range(group.max() + 1):
+            point = start.copy()
+            for _ in range(MOST_STEPS):
+                gradient = likelihood.evaluate(point, muted=problem.flagged[country] | (group == one)).gradient[
+                    column >= 0
+                ]
+                point[column >= 0] += (step := inverse @ gradient)
+                if step @ gradient < SETTLED:
+                    break
+            else:
+                point[:] = np.nan
+            found.append(point[column >= 0])
+        return found
 
-    by_country = in_threads(lambda country: [coefficients_of([fit]) for fit in refits(country)], range(len(fits)))
+    by_country = in_threads(refits, range(len(fits)))
     points = problem.figures.points(problem.figures.raw(np.hstack(by_country)))
     return np.sqrt(jackknife_covariance(points).diagonal())

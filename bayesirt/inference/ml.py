@@ -5,8 +5,7 @@ import numpy as np
 from bayesirt.errors import listing
 from bayesirt.inference.estimate import Estimate, figure_deviations
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
-from bayesirt.likelihood.grid import STARTING_NODES, grid_need
-from bayesirt.likelihood.group import GroupLikelihood
+from bayesirt.likelihood.grid import grid_need
 from bayesirt.likelihood.logits import SLOPE
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
@@ -17,8 +16,8 @@ UNDETERMINED = 5.0
 
 def calibrate(problem: Problem) -> Maximum:
     """Step 1. The population is N(0, 1), unless fixed items set the scale."""
-    patterns, layout = problem.sample.pooled_patterns, problem.layout
-    likelihood = GroupLikelihood(patterns, layout, np.ones((len(patterns.student_of_run), 2)), 1, STARTING_NODES)
+    layout = problem.layout
+    likelihood = problem.sample.pooled_likelihood(layout)
     anchored = bool(problem.options.fixed_items)
     freedom = Freedom.of(likelihood, layout.used & np.isnan(problem.fixed), anchored)
     start = np.append(problem.starting_items, [0.0, 0.0])
@@ -31,10 +30,10 @@ def calibrate(problem: Problem) -> Maximum:
     return found
 
 
-def fit_countries(problem: Problem, calibration: Maximum, grid_factor: float | None = None) -> list[Maximum]:
+def fit_countries(problem: Problem, calibration: Maximum) -> list[Maximum]:
     """Step 2: each country's regression, and its flagged items' parameters."""
     items, population = calibration.likelihood.split(calibration.at.point)
-    factor = grid_factor or problem.options.grid_factor
+    factor = problem.options.grid_factor
 
     def fit(country: int) -> Maximum:
         likelihood = problem.likelihoods[country].on(calibration.likelihood.nodes)
@@ -43,10 +42,11 @@ def fit_countries(problem: Problem, calibration: Maximum, grid_factor: float | N
         start = np.append(items, coefficients)
         # One EM step for the mean centres the grid on this country before the search.
         at = likelihood.evaluate(start)
-        start[items.size] += (
-            at.sums.mean_gradient.sum() / likelihood.patterns.run_weight.sum() * np.exp(2 * population[1])
+        shift = at.sums.mean_gradient.sum() / likelihood.patterns.run_weight.sum() * np.exp(2 * population[1])
+        start[items.size] += shift
+        likelihood = likelihood.on(
+            grid_need(likelihood, at._replace(mean=at.mean + shift)).finer(factor).widened().nodes()
         )
-        likelihood = likelihood.on(grid_need(likelihood, likelihood.evaluate(start)).finer(factor).widened().nodes())
         freedom = Freedom.of(likelihood, problem.may_differ & problem.flagged[country, :, None], True)
         return maximise(likelihood, start, freedom, grid_factor=factor)
 

@@ -16,7 +16,9 @@ MOST_RHAT, LEAST_ESS = 1.01, 400
 # Among thousands of item and DIF parameters some pass 1.01 by chance, and none is reported.
 MOST_OTHER_RHAT, LEAST_OTHER_ESS = 1.05, 100
 MOST_DIVERGENT = 0.005
-FIRST_DRAWS, MOST_DRAWS, RETUNE = 500, 4000, 50
+FIRST_DRAWS, MOST_DRAWS, PILOT = 600, 5000, 40
+MOST_DEPTH, QUARTER_ORBIT = 8, 1.9
+Chain = tuple[np.ndarray, dict[str, np.ndarray]]
 _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -44,11 +46,21 @@ def sample_chains(
 ) -> Chains:
     """`monitored` maps draws to the reported figures and to all other variables."""
     starts = rng.standard_normal((options.chains, size))
-    batches: list[list[tuple[np.ndarray, dict[str, np.ndarray]]]] = []
-    draws, tune, accept = options.draws or FIRST_DRAWS, options.tune, 0.8
+
+    def run(starts: np.ndarray, *settings: Any) -> list[Chain]:
+        return in_threads(
+            lambda job: _run_chain(density, *job, *settings),
+            zip(starts, rng.integers(2**62, size=len(starts)).tolist(), strict=True),
+        )
+
+    # NUTS turns after half an orbit, where a normal's draws are mirror images and their squares do not mix.
+    # A quarter of an orbit is cheaper and gives independent draws, so a pilot's step size sets the tree's depth.
+    accept, draws = 0.8, options.draws or FIRST_DRAWS
+    step = np.mean([stats["step_size"] for _, stats in run(starts[:2], 2, PILOT, accept, MOST_DEPTH)])
+    depth = int(np.clip(np.ceil(np.log2(1 + QUARTER_ORBIT / step)), 2, MOST_DEPTH))
+    batches: list[list[Chain]] = []
     while True:
-        jobs = [(start, int(rng.integers(2**62)), draws, tune, accept) for start in starts]
-        batches.append(in_threads(lambda job: _run_chain(density, *job), jobs))
+        batches.append(run(starts, draws, options.tune, accept, depth))
         white = np.concatenate([[chain[0] for chain in batch] for batch in batches], axis=1)
         stats = {
             name: np.hstack([[chain[1][name] for chain in batch] for batch in batches]) for name in batches[0][0][1]
@@ -57,15 +69,17 @@ def sample_chains(
         if not faults or options.draws or white.shape[1] >= MOST_DRAWS:
             dataset = xr.Dataset({name: (("chain", "draw"), values) for name, values in stats.items()})
             return Chains(white, dataset, diagnostics, faults)
-        starts, draws, tune = white[:, -1], min(white.shape[1], MOST_DRAWS - white.shape[1]), RETUNE
+        starts, draws = white[:, -1], min(max(white.shape[1] // 2, FIRST_DRAWS // 2), MOST_DRAWS - white.shape[1])
+        if min(diagnostics.get("ess", np.inf), 4 * diagnostics["other_ess"]) < stats["diverging"].size / 8:
+            depth = MOST_DEPTH  # slow directions need long trajectories
         if stats["diverging"].mean() > MOST_DIVERGENT and accept < 0.99:
             # More draws do not mend divergences: start again with smaller steps.
-            batches, draws, tune, accept = [], FIRST_DRAWS, options.tune, 0.95 if accept < 0.95 else 0.99
+            batches, draws, depth, accept = [], FIRST_DRAWS, MOST_DEPTH, 0.95 if accept < 0.95 else 0.99
 
 
 def _run_chain(
-    density: Density, start: np.ndarray, seed: int, draws: int, tune: int, accept: float
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    density: Density, start: np.ndarray, seed: int, draws: int, tune: int, accept: float, depth: int
+) -> Chain:
     model = nutpie.compiled_pyfunc.from_pyfunc(
         len(start),
         lambda: density,
@@ -77,7 +91,7 @@ def _run_chain(
     )
     # This integrator is exact for a standard normal, so its steps can be as long as the whitening is good.
     trace = nutpie.sample(
-        model, draws=draws, tune=tune, chains=1, cores=1, seed=seed, target_accept=accept, maxdepth=8,
+        model, draws=draws, tune=tune, chains=1, cores=1, seed=seed, target_accept=accept, maxdepth=depth,
         exact_normal_trajectory=True, progress_bar=False, save_warmup=False,
     )  # fmt: skip
     white = trace["posterior"]["white"].values[0]

@@ -10,8 +10,9 @@ from bayesirt.likelihood.grid import grid_need
 from bayesirt.likelihood.group import Curvature, Evaluation, GroupLikelihood
 from bayesirt.likelihood.logits import ItemLayout
 
-# Twice the log likelihood still to gain: at this, every estimate is within 0.001 SE of the maximum.
-TOLERANCE = 1e-6
+# Twice the log likelihood still to gain: at this, every estimate is within 0.002 SE of the maximum.
+TOLERANCE = 3e-6
+NEAR, SMALL_STEP = 3e-3, 0.03
 ROUNDS, STEPS_A_ROUND, GRIDS = 60, 25, 5
 SLOPE_BOUND, INTERCEPT_BOUND = 10.0, 30.0
 LOG_SD_BOUND = 3.0
@@ -77,36 +78,33 @@ def maximise(
     *,
     grid_factor: float = 1.0,
     scores: bool = True,
-    muted: np.ndarray | None = None,
 ) -> Maximum:
     """Quasi-Newton steps, restarted from the observed information, which also certifies the end."""
-    search = _Search(likelihood, start, freedom, muted)
+    search = _Search(likelihood, start, freedom)
     hessian = likelihood.complete_information(search.at, freedom.column)
-    grids = 0
+    grids, converged = 0, False
     for attempt in range(ROUNDS):
-        search.climb(hessian)
-        need = grid_need(search.likelihood, search.at).finer(grid_factor)
-        if grids < GRIDS and not need.is_met_by(search.likelihood.nodes):
+        search.climb(hessian, TOLERANCE / 10 if attempt else NEAR / 5)
+        while grids < GRIDS and not (need := grid_need(search.likelihood, search.at).finer(grid_factor)).is_met_by(
+            search.likelihood.nodes
+        ):
             grids += 1
             search.move_to(need.nodes())
-            search.climb(search.hessian)
-        at = search.likelihood.evaluate(search.at.point, by_record=True, muted=muted)
+            search.climb(search.hessian, NEAR / 5)
+        at = search.likelihood.evaluate(search.at.point, by_record=True)
         curvature = search.likelihood.curvature(at, freedom.column, scores=scores)
         inside = ~search.blocked()
         hessian, inverse, is_peak = _made_positive(curvature, inside)
-        gain = search.gradient @ inverse @ search.gradient
-        converged = is_peak and gain < 3 * TOLERANCE
-        if (
-            converged
-            and (
-                grids == GRIDS or grid_need(search.likelihood, at).finer(grid_factor).is_met_by(search.likelihood.nodes)
-            )
-        ) or attempt == ROUNDS - 1:
+        step = inverse @ search.gradient
+        gain = step @ search.gradient
+        if is_peak and gain < NEAR and np.abs(step).max() < SMALL_STEP:
+            # Newton's error is the square of so small a step, so it is taken unseen.
+            at, converged = at._replace(point=search.point_at(search.free + step), value=at.value + gain / 2), True
+        elif gain < TOLERANCE:
+            converged = is_peak or not search.leave_saddle(curvature, inside)
+        if converged:
             break
-        if not is_peak and gain < 3 * TOLERANCE and not search.leave_saddle(curvature, inside):
-            converged = True
-            break
-    return Maximum(search.likelihood, freedom, at, curvature, inverse, ~inside, bool(converged))
+    return Maximum(search.likelihood, freedom, at, curvature, inverse, ~inside, converged)
 
 
 def _made_positive(curvature: Curvature, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -129,10 +127,8 @@ def _made_positive(curvature: Curvature, inside: np.ndarray) -> tuple[np.ndarray
 class _Search:
     """BFGS with Levenberg-Marquardt damping, which holds back the directions in which a parameter runs away."""
 
-    def __init__(
-        self, likelihood: GroupLikelihood, start: np.ndarray, freedom: Freedom, muted: np.ndarray | None
-    ) -> None:
-        self.likelihood, self.freedom, self.start, self.muted = likelihood, freedom, start, muted
+    def __init__(self, likelihood: GroupLikelihood, start: np.ndarray, freedom: Freedom) -> None:
+        self.likelihood, self.freedom, self.start = likelihood, freedom, start
         self.entries = np.flatnonzero(freedom.column >= 0)
         self.columns = freedom.column[self.entries]
         self.free = np.empty(len(freedom.lower))
@@ -141,10 +137,13 @@ class _Search:
         self.at, self.gradient = self._evaluate(self.free)
         self.damping = 0.3
 
-    def _evaluate(self, free: np.ndarray) -> tuple[Evaluation, np.ndarray]:
+    def point_at(self, free: np.ndarray) -> np.ndarray:
         point = self.start.copy()
-        point[self.entries] = free[self.columns]
-        at = self.likelihood.evaluate(point, muted=self.muted)
+        point[self.entries] = np.clip(free, self.freedom.lower, self.freedom.upper)[self.columns]
+        return point
+
+    def _evaluate(self, free: np.ndarray) -> tuple[Evaluation, np.ndarray]:
+        at = self.likelihood.evaluate(self.point_at(free))
         return at, np.bincount(self.columns, at.gradient[self.entries])
 
     def move_to(self, nodes: np.ndarray) -> None:
@@ -154,14 +153,15 @@ class _Search:
     def blocked(self) -> np.ndarray:
         return np.where(self.gradient > 0, self.free >= self.freedom.upper, self.free <= self.freedom.lower)
 
-    def climb(self, hessian: np.ndarray) -> None:
+    def climb(self, hessian: np.ndarray, tolerance: float) -> None:
         self.hessian = hessian = hessian.copy()
+        least_damping = tolerance * 3
         for _ in range(STEPS_A_ROUND):
             step = self._damped_step()
-            if step @ self.gradient < TOLERANCE / 10:
-                if self.damping < 1e-6:
+            if step @ self.gradient < tolerance:
+                if self.damping < least_damping:
                     return
-                self.damping /= 1000
+                self.damping /= 1e4
                 continue
             free = np.clip(self.free + step, self.freedom.lower, self.freedom.upper)
             step = free - self.free
@@ -182,7 +182,8 @@ class _Search:
             self.free, self.at, self.gradient = free, at, gradient
 
     def _damped_step(self) -> np.ndarray:
-        blocked = self.blocked()
+        at_top, at_bottom = self.free >= self.freedom.upper, self.free <= self.freedom.lower
+        blocked = np.where(self.gradient > 0, at_top, at_bottom)
         for _ in range(40):
             system = self.hessian.copy()
             if blocked.any():
@@ -190,7 +191,7 @@ class _Search:
             system.flat[:: len(system) + 1] += self.damping + 1e-9 + blocked
             _, step, failed = dposv(system.T, self.gradient * ~blocked, overwrite_a=True)
             # A parameter on its bound that the others' moves would push through it stays where it is.
-            pushed = np.where(step > 0, self.free >= self.freedom.upper, self.free <= self.freedom.lower) & ~blocked
+            pushed = np.where(step > 0, at_top, at_bottom) & ~blocked
             if failed or np.abs(step).max() > 2:
                 self.damping = max(self.damping * 4, 1e-6)
             elif pushed.any():

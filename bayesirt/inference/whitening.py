@@ -17,13 +17,13 @@ Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 class Whitening:
     def __init__(self, laplace: Laplace) -> None:
-        self.laplace, coordinates, pull = laplace, laplace.coordinates, laplace.pull
+        self.laplace, coordinates, sites = laplace, laplace.coordinates, laplace.sites
         self.scales = len(laplace.log_scales)
         self.size = self.scales + coordinates.size
         self.scale_root = np.linalg.cholesky(np.linalg.inv(laplace.scale_information))
         loading = coordinates.log_sd.matrix
-        self.shift = laplace.root.solve(loading.T.toarray() * pull.softening)
-        prior_share = pull.stiffness / (pull.stiffness + np.maximum(laplace.information.diagonal(), 0))
+        self.shift = laplace.root.solve(loading.T.toarray() * sites.softening)
+        prior_share = sites.stiffness / (sites.stiffness + np.maximum(laplace.information.diagonal(), 0))
         self.stretch = sparse.csr_array(sparse.diags_array(prior_share) @ loading)
         self.root = laplace.root.in_single_precision()
 

@@ -47,7 +47,7 @@ class Sample:
         )
 
     @cached_property
-    def pooled_patterns(self) -> Patterns:
+    def _pooled_patterns(self) -> Patterns:
         """The calibration's: one population, in which every country weighs the same."""
         version, size = self.version, self.options.calibration_sample
         rows = np.arange(len(version.students))
@@ -64,6 +64,10 @@ class Sample:
         weight = version.weight[rows] / np.bincount(version.country[rows], version.weight[rows])[version.country[rows]]
         scores = version.scores[rows] if size else version.scores
         return tabulate(scores, version.top_score, weight / weight.mean(), np.zeros(len(rows), np.int64), version.tree)
+
+    def pooled_likelihood(self, layout: ItemLayout) -> GroupLikelihood:
+        patterns = self._pooled_patterns
+        return GroupLikelihood(patterns, layout, np.ones((len(patterns.student_of_run), 2)), 1, STARTING_NODES)
 
 
 @dataclass(frozen=True, eq=False)

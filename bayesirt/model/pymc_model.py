@@ -64,7 +64,7 @@ def pymc_model(hierarchy: Hierarchy, nodes: np.ndarray, *, keep_empty: bool = Fa
     with pm.Model(coords=coords) as model:
         data = {name: pm.Data(name, array) for name, array in likelihood_data(hierarchy, nodes).items()}
         for term in terms:
-            _variable(term, model)
+            add_variable(term, model)
         effects = pt.concatenate([model[term.name].ravel() for term in terms if term.family != "log-normal"])
         entries = data["offset"][data["effect_target"]].inc(effects[data["effect_source"]])
         logits = score_logits(
@@ -89,7 +89,7 @@ def pymc_model(hierarchy: Hierarchy, nodes: np.ndarray, *, keep_empty: bool = Fa
     return model
 
 
-def _variable(term: Term, model: pm.Model) -> None:
+def add_variable(term: Term, model: pm.Model) -> None:
     dims = term.dims or None
     if term.family == "log-normal":
         median = term.prior.centre * (model[term.parent] if term.parent else 1.0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from typing import Any
 
-from loky import ProcessPoolExecutor, process_executor
+from loky import ProcessPoolExecutor
 from loky.process_executor import BrokenProcessPool
 
 from bayesirt.errors import InputError, RunError
@@ -24,6 +24,14 @@ def in_process(work: Work, job: Any, tasks: Sequence[Any], threads: int) -> Iter
 def in_workers(work: Work, job: Any, tasks: Sequence[Any], workers: int) -> Iterator[Any]:
     """`work(job, task)` for each task, as they finish. Workers are started afresh, never forked."""
     environment = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    # loky would take compiled code and pattern tables for a leak, and restart the worker.
+    environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"
+    # glibc would hand each freed table back to the system, and fault its pages in again for the next fit.
+    environment |= {
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+        "MALLOC_TOP_PAD_": str(1 << 26),
+    }
     pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(job, os.getpid()), env=environment)
     try:
         for future in as_completed([pool.submit(_on_shared, work, task) for task in tasks]):
@@ -38,8 +46,6 @@ def in_workers(work: Work, job: Any, tasks: Sequence[Any], workers: int) -> Iter
 
 def _start_worker(job: Any, parent: int) -> None:
     _shared.append(job)
-    # loky would take compiled code and pattern tables for a leak, and restart the worker.
-    process_executor._USE_PSUTIL = False
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
 
     def follow_parent() -> None:

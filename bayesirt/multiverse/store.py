@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,6 +20,8 @@ from bayesirt.spec.factors import Spec
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+# The C library is seven times as fast as h5netcdf on small files, but is not thread-safe.
+_NETCDF = threading.Lock()
 
 
 class Key(NamedTuple):
@@ -45,7 +48,8 @@ def _digest(content: bytes) -> str:
 
 
 def encode(tree: xr.DataTree) -> bytes:
-    return bytes(tree.to_netcdf(engine="h5netcdf"))
+    with _NETCDF:
+        return bytes(tree.to_netcdf(engine="netcdf4"))
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
@@ -157,7 +161,8 @@ class Store:
         content = file.read_bytes()
         if _digest(content) != file.name.split(".")[1]:
             raise InputError(f"{file} is cut short or was altered. Run the study again to replace it.")
-        return xr.load_datatree(content, engine="h5netcdf")
+        with _NETCDF:
+            return xr.load_datatree(content, engine="netcdf4")
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         """CSV for people, and Parquet to be read back exactly."""

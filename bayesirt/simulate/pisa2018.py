@@ -1,6 +1,6 @@
 """A simulated twin of PISA 2018 mathematics as Robitzsch (2022) analysed it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -21,13 +21,15 @@ OMITTED, NOT_REACHED = 9, 6
 class Effects:
     """What makes specifications disagree, each as a multiple of the size that resembles the paper's Table 1.
 
-    With `asymmetry` the items follow Table A1's 3PLRH; without, its 2PL.
+    With `asymmetry` the items follow Table A1's 3PLRH; without, its 2PL. `one_sided` makes every fifth item
+    harder by so many logits in the first country.
     """
 
     dif: float = 1.0
     position: float = 1.0
     missing: float = 1.0
     asymmetry: bool = True
+    one_sided: float = 0.0
 
 
 NO_EFFECTS = Effects(0, 0, 0, False)
@@ -40,9 +42,13 @@ def simulate_pisa2018(
     effects: Effects | None = None,
     *,
     schools: int | None = None,
+    between: float = 0.1,
     weight_cv: float = 0.2,
 ) -> Simulated:
-    """The first `countries` of the paper's, with `students` in proportion to its Table 2 and about 21 to a school."""
+    """The first `countries` of the paper's, with `students` in proportion to its Table 2 and about 21 to a school.
+
+    The share of variance `between` schools is what PISA's stratification leaves of it: it gives the paper's SEs.
+    """
     rng, effects = np.random.default_rng(seed), effects or Effects()
     items, nations = _items(effects), _countries(countries, students)
     booklets = pd.concat(
@@ -55,11 +61,14 @@ def simulate_pisa2018(
     frames, truths = [], [_truth(items, "item", ["slope", "difficulty", "asymmetry"])]
     for nation in nations.to_dict("records"):
         size = nation["students"]
-        frame = sample_students(nation["country"], size, schools or max(size // 21, 10), rng, weight_cv=weight_cv)
+        frame = sample_students(
+            nation["country"], size, schools or max(size // 21, 10), rng, between=between, weight_cv=weight_cv
+        )
         frame["booklet"] = (np.arange(size) + rng.integers(12)) % 12 + 1
         ability = (nation["mean"] - 500 + nation["sd"] * frame.pop("ability").to_numpy()) / 100
         answers, truth = _answer(ability, frame["booklet"].to_numpy(), items, booklets, effects, rng)
         frames.append(frame.join(answers))
+        effects = replace(effects, one_sided=0.0)
         truths.append(truth.assign(country=nation["country"]))
     truth = pd.concat([_truth(nations, "country", ["mean", "sd"]), *truths])[["country", "item", "parameter", "value"]]
     data = DESIGN_KEYS | {"booklet": "booklet", "omitted": [OMITTED], "not_reached": [NOT_REACHED]}
@@ -110,10 +119,12 @@ def _answer(
     """One country's answers, and the effects drawn for it."""
     unit = pd.factorize(items["unit"])[0]
     # Most DIF is small and balanced; a few items are far harder, or far easier, for a country.
-    outliers = (rng.random(len(items)) < 0.08) * rng.normal(rng.normal(0, 0.45), 0.45, len(items))
-    dif = effects.dif * (rng.normal(0, 0.13, unit.max() + 1)[unit] + rng.normal(0, 0.17, len(items)) + outliers)
-    decline, widening = effects.position * rng.normal([0.03, 0.0], [0.022, 0.016])
-    omission, haste = rng.normal([-2.0, -2.6], [0.75, 0.6])
+    outliers = (rng.random(len(items)) < 0.08) * rng.normal(rng.normal(0, 0.6), 0.35, len(items))
+    dif = effects.dif * (rng.normal(0, 0.09, unit.max() + 1)[unit] + rng.normal(0, 0.17, len(items)) + outliers)
+    dif[::5] += effects.one_sided
+    slope_dif = effects.dif * rng.normal(0, 0.13, len(items))
+    decline, widening = effects.position * rng.normal([0.03, 0.0], [0.024, 0.024])
+    omission, haste = rng.normal([-2.6, -2.8], [0.3, 0.45])
 
     order = booklets.assign(order=booklets.groupby("booklet").cumcount(ascending=False))
     position, from_end = (
@@ -124,11 +135,11 @@ def _answer(
     logit = items["slope"].to_numpy() * theta - items["difficulty"].to_numpy()
     if effects.asymmetry:
         logit *= np.sqrt(1 + np.exp(-items["asymmetry"].to_numpy() * theta))
-    codes = (rng.random(logit.shape) < expit(logit - dif)).astype(np.int8)
+    codes = (rng.random(logit.shape) < expit(logit + slope_dif * theta - dif)).astype(np.int8)
     # Weaker students skip more, and mostly what they would have got wrong.
-    skips = effects.missing * expit(omission - 0.5 * ability[:, None]) * np.where(codes, 0.1, 1)
+    skips = effects.missing * expit(omission - 0.3 * ability[:, None]) * np.where(codes, 0.1, 1)
     codes[rng.random(logit.shape) < skips] = OMITTED
-    runs_out = rng.random(len(ability)) < effects.missing * expit(haste - 0.4 * ability)
+    runs_out = rng.random(len(ability)) < effects.missing * expit(haste - 0.2 * ability)
     codes[from_end < (runs_out * rng.geometric(0.25, len(ability)))[:, None]] = NOT_REACHED
     answers = {
         item: pd.arrays.IntegerArray(codes[:, at], np.isnan(position[:, at])) for at, item in enumerate(items["item"])
@@ -142,7 +153,8 @@ def _answer(
     truth = pd.concat(
         [
             pd.DataFrame({"parameter": list(drawn), "value": list(drawn.values())}),
-            pd.DataFrame({"item": items["item"], "parameter": "dif", "value": dif}),
+            pd.DataFrame({"item": items["item"], "parameter": "dif_difficulty", "value": dif}),
+            pd.DataFrame({"item": items["item"], "parameter": "dif_slope", "value": slope_dif}),
         ]
     )
     return pd.DataFrame(answers), truth

@@ -63,7 +63,7 @@ class Options(Settings):
     scale: Scale = Scale()
     priors: dict[str, Prior] = Field(default_factory=dict)
     draws: Annotated[int, Field(ge=20)] | None = None
-    tune: Annotated[int, Field(ge=20)] = 150
+    tune: Annotated[int, Field(ge=20)] = 80
     chains: Annotated[int, Field(ge=2)] = 4
     grid_factor: Annotated[float, Field(ge=1, le=16)] = 1.0
 
