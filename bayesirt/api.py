@@ -105,7 +105,8 @@ def fit(
         if log_likelihood:
             tree["log_likelihood"] = predictive.log_likelihood_group(found)
         if predictive_checks:
-            tree.update(predictive.predictive_groups(found, generator(seed, spec, "predictive")))
+            for name, group in predictive.predictive_groups(found, generator(seed, spec, "predictive")).items():
+                tree[name] = group
     return tree
 
 

@@ -56,7 +56,7 @@ class Assessment:
     @classmethod
     def from_file(cls, path: str | Path, **keys: Any) -> Self:
         """Read a CSV, TSV or Parquet file with one row a student; keywords as in `from_frame`."""
-        settings = DataSettings(path=path, **keys)
+        settings = DataSettings(path=Path(path), **keys)
         frame = read_table(Path(path), [*settings.named_columns(), *settings.items[:20]])
         try:
             return cls._read(frame, settings)
@@ -179,7 +179,7 @@ class Assessment:
             Part(domain if len(domains) > 1 else "", cycle if len(cycles) > 1 else ""): self.select(domain, cycle)
             for domain in domains
             for cycle in cycles
-            if given.values[np.ix_(given["cycle"] == cycle, given["domain"] == domain)].any()
+            if given.values[np.ix_(given["cycle"].values == cycle, given["domain"].values == domain)].any()
         }
 
     def select(self, domain: str | None = None, cycle: str | int | None = None) -> Self:

@@ -66,10 +66,11 @@ class Replicates:
         change = (self.factors[students] - 1).astype(weighted.dtype, copy=False)
         return np.arange(self.size), np.sqrt(variance_factor(self.method, self.size)) * (change.T @ weighted)
 
-    def degrees_of_freedom(self, students: np.ndarray) -> int:
-        """The most degrees of freedom that these students' variance estimate can have."""
-        active = int((self.factors[students] != 1).any(axis=0).sum())
-        return max(active // 2 if self.method == "jk2-full" else active, 1)
+    def degrees_of_freedom(self, students: np.ndarray, weight: np.ndarray) -> float:
+        """Satterthwaite's, for a mean of these students. 80 replicates of 5 pairs of schools have 5, not 80."""
+        change = (self.factors[students] - 1) * weight[:, None].astype(np.float32)
+        gram = (change.T @ change).astype(float)
+        return max(np.trace(gram) ** 2 / max(np.square(gram).sum(), 1e-300), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +101,12 @@ class Clusters:
         centre = np.where(size > 1, _sum_by(stratum, totals, len(sizes))[stratum] / size, 0)
         return places, (totals - centre) * np.sqrt(size / np.maximum(size - 1, 1))
 
-    def degrees_of_freedom(self, students: np.ndarray) -> int:
-        """The most degrees of freedom that these students' variance estimate can have."""
-        sizes = np.unique(self.stratum_of_unit[np.unique(self.unit[students])], return_counts=True)[1]
-        return int(np.maximum(sizes - 1, 1).sum())
+    def degrees_of_freedom(self, students: np.ndarray, weight: np.ndarray) -> float:
+        """Satterthwaite's, for a mean of these students, less the share that the strata's means use up."""
+        units, unit = np.unique(self.unit[students], return_inverse=True)
+        sizes = np.unique(self.stratum_of_unit[units], return_counts=True)[1]
+        variance = np.bincount(unit, weight**2)
+        return max(variance.sum() ** 2 / (variance @ variance) * np.maximum(sizes - 1, 1).sum() / len(units), 1.0)
 
 
 Design = Replicates | Clusters

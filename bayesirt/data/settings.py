@@ -16,7 +16,7 @@ def as_list(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
-Table = Path | pd.DataFrame
+type Table = Path | pd.DataFrame
 
 
 class Settings(BaseModel):

@@ -127,7 +127,7 @@ def fit_mean_field(
         stepper = _stepper(capacity)
         stepper.target.density, stepper.target.size = density, size
         stepper.mean.set_value(np.zeros(capacity))
-        stepper.rho.set_value(np.full(capacity, np.log(np.e - 1)))
+        stepper.rho.set_value(np.full(capacity, np.log(np.expm1(1))))
         reseed_rngs(stepper.generators, int(rng.integers(2**31)))
         stepper.set_rate(RATE, spreads=spreads)
         for _ in range(SETTLING):

@@ -68,8 +68,8 @@ class Posterior:
         unit = in_points[lengths > 1e-6] / lengths[lengths > 1e-6, None]
         faults = []
         if method == "advi":
-            # Under heavy tails ADVI's own SDs are up to a quarter too small, and expectation propagation's are not.
-            spreads = not self.coordinates.heavy_tailed.any()
+            # With DIF on every cell, mean-field SDs are up to a quarter too small, and the whitening's are not.
+            spreads = not self.problem.spec.dif_everywhere
             mean, sd, mismatch, steps, error = fit_mean_field(
                 whitening.density(), whitening.size, unit, rng, spreads=spreads
             )

@@ -32,5 +32,5 @@ def corrected(draws: np.ndarray, model: np.ndarray, design: np.ndarray, rng: np.
     """
     centre = draws.mean(axis=0)
     unseen = np.eye(len(model)) - symmetric_power(model, 0)
-    white = (draws - centre) @ symmetric_power(model, -0.5) + standard_draws(*draws.shape, rng) @ unseen
+    white = (draws - centre) @ symmetric_power(model, -0.5) + standard_draws(len(draws), len(model), rng) @ unseen
     return centre + white @ symmetric_power(design, 0.5)

@@ -93,7 +93,8 @@ class Laplace:
 
     def climb(self, tolerance: float) -> list[Evaluation]:
         """L-BFGS on the residuals, in the coordinates that the last curvature whitens."""
-        start, last = self.residuals, []
+        start = self.residuals
+        last: list = []
 
         def objective(white: np.ndarray) -> tuple[float, np.ndarray]:
             residuals = start + self.root.times(white)

@@ -16,7 +16,7 @@ def plausible_values(fit: Fit, count: int, rng: np.random.Generator) -> np.ndarr
     coefficients = np.concatenate(
         [one.split(point)[1] for one, point in zip(problem.likelihoods, estimate.points, strict=True)]
     )
-    raw, summary = figures.raw(coefficients), fit.tree["summary"].sel(statistic="estimate")
+    raw, summary = figures.raw(coefficients), fit.tree["summary"].to_dataset().sel(statistic="estimate")
     mean, sd = raw[figures.kind == "country_mean"], np.exp(raw[figures.kind == "country_sd"])
     schools = version.data.school_index
     values, generators = np.empty((len(version.students), count)), rng.spawn(figures.countries)

@@ -25,7 +25,7 @@ def result_tree(problem: Problem, estimate: Estimate, rng: np.random.Generator, 
         variance = to_points.T @ (deviations.T @ deviations + estimate.other_variance) @ to_points
         centre, se = figures.points(estimate.raw), np.sqrt(np.maximum(variance.diagonal(), 0))
         chains = options.chains, options.draws or APPROXIMATE_DRAWS // options.chains
-        draws = centre + standard_draws(np.prod(chains), len(centre), rng) @ symmetric_power(variance, 0.5)
+        draws = centre + standard_draws(chains[0] * chains[1], len(centre), rng) @ symmetric_power(variance, 0.5)
     else:
         chains, raw = estimate.draws.shape[:2], estimate.draws.reshape(-1, len(estimate.raw))
         draws = _design_corrected(figures, estimate, raw, to_points, rng)
@@ -38,7 +38,7 @@ def result_tree(problem: Problem, estimate: Estimate, rng: np.random.Generator, 
     link = np.full(len(centre), np.nan)
     if estimate.link_variance is not None:
         link = np.sqrt(np.maximum((estimate.link_variance @ to_points * to_points).sum(axis=0), 0))
-    df = degrees_of_freedom(deviations, se**2, _most_degrees_of_freedom(problem))
+    df = degrees_of_freedom(deviations, se**2, figures.design_degrees_of_freedom)
     if "link_units" in estimate.diagnostics:
         df = 1 / (1 / df + (link / np.maximum(se, 1e-12)) ** 4 / (estimate.diagnostics["link_units"] - 1))
     bounds = interval(centre, se, df, np.char.endswith(figures.kind, "_sd"))
@@ -71,7 +71,7 @@ def _design_corrected(
     """Countries' means and log SDs are corrected jointly and then scaled; groups and coefficients, in points."""
     assert estimate.model_variance is not None
     model = estimate.model_variance
-    design = sum(own.T @ own for _, own in estimate.deviations) + estimate.other_variance
+    design = sum((own.T @ own for _, own in estimate.deviations), estimate.other_variance + 0 * model)
     countries = np.char.startswith(figures.kind, "country")
     points, moved = figures.points(raw), raw.copy()
     both = np.ix_(countries, countries)
@@ -86,15 +86,6 @@ def _design_corrected(
             )
             points[:, own] = corrected(points[:, own], model_part, design_part, rng)
     return points
-
-
-def _most_degrees_of_freedom(problem: Problem) -> np.ndarray:
-    version, figures = problem.version, problem.figures
-    most = [
-        version.data.design.degrees_of_freedom(version.students[version.rows[country]][members])
-        for country, _, members in figures.populations
-    ]
-    return np.concatenate([most, most, np.take(most, figures.country_of[2 * len(most) :])])
 
 
 def _item_tables(problem: Problem, estimate: Estimate) -> xr.Dataset:

@@ -107,7 +107,7 @@ class Regression:
                 kept.append(centred / spread)
                 names.append(name)
                 spreads.append(spread)
-                in_sd.append(variable.is_group and np.count_nonzero(values) >= LEAST_FOR_OWN_SD)
+                in_sd.append(variable.is_group and int(np.count_nonzero(values)) >= LEAST_FOR_OWN_SD)
         terms = np.column_stack(kept)
         prior = distinct_rows(terms) if names else np.zeros(len(students), np.int64)
         return cls(terms, terms[:, in_sd], tuple(names), tuple(compress(names, in_sd[1:])), np.array(spreads), prior)

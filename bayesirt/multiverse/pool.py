@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -139,10 +139,7 @@ class Pool:
 
     def composite_deviations(self, name: str) -> np.ndarray:
         """Averaged over specifications within each replicate."""
-        return sum(
-            weight * own.astype(float)
-            for weight, own in zip(self.weights, self.values("deviations", name), strict=True)
-        )
+        return reduce(np.add, map(np.multiply, self.weights, self.values("deviations", name)))
 
     @cached_property
     def _spreads(self) -> dict[str, Spread]:
@@ -156,7 +153,7 @@ class Pool:
                 scaled = centred * se / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
                 within.append(scaled.T @ scaled)
             gaps = (own - composite for own in self.values("deviations", name))
-            chance = sum(weight * gap.T @ gap for weight, gap in zip(self.weights, gaps, strict=True))
+            chance = reduce(np.add, (weight * (gap.T @ gap) for weight, gap in zip(self.weights, gaps, strict=True)))
             estimate, df = (self.statistic(name, statistic) for statistic in ("estimate", "df"))
             self._spreads[name] = Spread(self.weights, estimate, df, np.array(within), composite.T @ composite, chance)
         return self._spreads[name]

@@ -131,7 +131,7 @@ def _check(approximate: xr.DataTree, exact: xr.DataTree) -> pd.DataFrame:
             np.hstack(
                 [
                     own.values.reshape(-1, own[0, 0].size)
-                    for name, own in fit["posterior_raw"].items()
+                    for name, own in fit["posterior_raw"].to_dataset().items()
                     if name in fit["summary"]
                 ]
             )

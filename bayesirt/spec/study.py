@@ -13,7 +13,7 @@ from bayesirt.data.settings import Settings
 from bayesirt.data.tables import read_text
 from bayesirt.errors import InputError, unknown
 from bayesirt.spec.factors import FACTORS, Multiverse, level_of
-from bayesirt.spec.options import Options
+from bayesirt.spec.options import Options, Scale
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the named multiverses inside the package; a checkout holds them beside it.
@@ -106,7 +106,7 @@ def load_study(path: str | Path) -> Study:
     multiverse = Multiverse(**{key: choices[key] for key in FACTORS if key in choices})
     options = Options(
         **{key: choices[key] for key in _OPTION_KEYS if key in choices},
-        scale=tables.get("scale", {}),
+        scale=Scale(**tables.get("scale", {})),
         priors=tables.get("priors", {}),
     )
     report = Report(**tables.get("report", {}))

@@ -1,0 +1,98 @@
+from itertools import product
+
+import arviz as az
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+import bayesirt as bi
+from bayesirt.multiverse.components import variance_components
+from benchmarks.common import figures
+
+MULTIVERSE = bi.Multiverse(model=["2PL", "1PL"], dif=["rmsd:0.08", "none"], positions=["all", "1-2"])
+
+
+@pytest.fixture(scope="module")
+def results(data):
+    return bi.run(bi.Study(data, MULTIVERSE), ["ml", "laplace"], workers=1)
+
+
+def test_the_summary_follows_its_definitions(results):
+    summary = results.summary().query("method == 'laplace'")
+    fits = [results.fit(spec, "laplace") for spec in MULTIVERSE]
+    estimate, se = np.array([figures(fit, "summary")[:2] for fit in fits]).swapaxes(0, 1)
+    deviations = np.array([figures(fit, "deviations") for fit in fits])
+    sampling = np.square(deviations.mean(axis=0)).sum(axis=0)
+    net = np.maximum(estimate.var(axis=0) - deviations.var(axis=0).sum(axis=0), 0)
+    for column, values in {
+        "reference": estimate[0],
+        "composite": estimate.mean(axis=0),
+        "composite_se": np.sqrt(sampling),
+        "model_error": estimate.std(axis=0),
+        "error_ratio": estimate.std(axis=0) / np.sqrt(sampling),
+        "total_se": np.sqrt((se**2).mean(axis=0) + estimate.var(axis=0)),
+        "model_error_net": np.sqrt(net),
+        "total_se_net": np.sqrt(sampling + net),
+    }.items():
+        np.testing.assert_allclose(summary[column], values, atol=1e-3, err_msg=column)
+    assert (summary["link_error"] > 0).all()
+
+
+def test_the_pooled_posterior_is_the_mixture(results):
+    summary = results.summary().query("method == 'laplace'")
+    pooled = az.summary(results.pooled("laplace"), round_to="none")
+    np.testing.assert_allclose(pooled[["mean", "sd"]], summary[["composite", "total_se"]], rtol=2e-3)
+
+
+def test_pooling_one_specification_returns_it(data):
+    results = bi.run(bi.Study(data), ["ml"])
+    columns = results.summary()[["composite", "total_se", "lower", "upper"]]
+    np.testing.assert_allclose(columns, results.estimates()[["estimate", "se", "lower", "upper"]], rtol=1e-6)
+    assert (results.summary()["model_error"] == 0).all()
+
+
+def test_a_users_weights(data, results):
+    weighted = bi.run(bi.Study(data, MULTIVERSE, weights={"model": {"1PL": 3}}), ["ml"], workers=1)
+    by_model = results.estimates().query("method == 'ml'").pivot_table("estimate", ["parameter", "country"], "model")
+    np.testing.assert_allclose(weighted.summary()["composite"], 0.25 * by_model["2PL"] + 0.75 * by_model["1PL"])
+    assert (weighted.pooled()["sample_stats"]["specification"] >= 4).mean() == pytest.approx(0.75, abs=0.01)
+
+
+def test_compare_splits_the_difference(results):
+    table = results.compare()
+    assert len(table) == 8 * 8
+    np.testing.assert_allclose(
+        table["concurrent_part"] + table["posterior_part"], table["estimate"] - table["ml"], atol=1e-9
+    )
+
+
+def test_variance_components_of_known_effects_with_a_failed_cell():
+    levels = {"a": ["0", "1"], "b": ["0", "1", "2"], "c": ["0", "1"]}
+    cells = list(product(*levels.values()))
+    a, b, c = np.array(cells, float).T
+    estimate = (4 * a + b + (2 * a - 1) * (2 * c - 1) / 2)[:, None]
+    deviations = (a - 0.5)[:, None, None] * np.ones((1, 9, 1))
+    for kept in (slice(None), slice(1, None)):
+        table = (
+            variance_components(levels, cells[kept], estimate[kept], deviations[kept], ["X"])
+            .query("country == 'X'")
+            .set_index("component")
+        )
+        np.testing.assert_allclose(table["srvc"][["a", "b", "c", "a:c"]], [2, np.sqrt(2 / 3), 0, 0.5], atol=1e-7)
+        assert table["srvc_net"]["a"] == pytest.approx(np.sqrt(4 - 9 / 4))
+    without_a_level = variance_components(levels, cells[:6], estimate[:6], deviations[:6], ["X"]).set_index("component")
+    assert without_a_level["srvc"]["a"].isna().all()
+
+
+def test_ranks_differences_percentiles_and_shares(results):
+    tree = results.fit(method="laplace")
+    mean, sd = np.split(figures(tree, "posterior").reshape(-1, 8).astype(float), 2, axis=1)
+    assert bi.ranks(tree).query("country == 'ALB' and parameter == 'mean'")[
+        ["among", "rank", "lower", "upper"]
+    ].values.tolist() == [[4] * 4]
+    pairs = bi.differences(tree).query("parameter == 'mean'").set_index(["country", "versus"])
+    assert pairs.loc[("AUS", "AUT"), "se"] == pytest.approx((mean[:, 1] - mean[:, 2]).std(ddof=1), rel=1e-4)
+    assert pairs.loc[("AUT", "AUS"), "probability_above"] == pytest.approx((mean[:, 2] > mean[:, 1]).mean(), abs=0.03)
+    np.testing.assert_allclose(bi.percentiles(tree, [90])["estimate"], (mean + 1.28155 * sd).mean(axis=0), atol=0.01)
+    np.testing.assert_allclose(bi.shares_above(tree, [420])["estimate"], norm.sf(420, mean, sd).mean(axis=0), atol=1e-4)
+    assert len(bi.differences(results.pooled("ml"))) == 24 and len(results.percentiles([10, 90], "ml")) == 8
