@@ -7,17 +7,20 @@ from typing import Any
 _MODULES = {
     "api": (
         "build_model", "differences", "fit", "groups", "open_results", "percentiles", "plausible_values",
-        "predictive_weights", "ranks", "run", "shares_above",
+        "predictive_weights", "ranks", "run", "run_trends", "shares_above",
     ),
     "data.assessment": ("Assessment",),
     "errors": ("FitError", "InputError", "RunError"),
     "multiverse.results": ("Results",),
+    "simulate.pisa2000_2003": ("simulate_pisa2000_2003",),
     "simulate.pisa2018": ("Effects", "simulate_pisa2018"),
     "simulate.simulated": ("published",),
     "spec.curves": ("Shape", "item_curve"),
     "spec.factors": ("Multiverse", "Spec"),
     "spec.options": ("Options",),
     "spec.study": ("Study", "load_study"),
+    "spec.trend": ("TrendSettings", "TrendSpec"),
+    "trend.runner": ("TrendResults",),
 }  # fmt: skip
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOME)

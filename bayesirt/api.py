@@ -28,6 +28,8 @@ from bayesirt.report.terminal import progress_bar
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options, method_named
 from bayesirt.spec.study import Study, load_study
+from bayesirt.trend import runner as trend_runner
+from bayesirt.trend.runner import TrendResults
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -157,13 +159,30 @@ def run(
         return run_multiverse(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance))
 
 
-def open_results(folder: str | Path) -> Results:
+def run_trends(
+    study: Study | str | Path,
+    methods: Sequence[str] = ("advi", "ml"),
+    out: str | Path | None = None,
+    *,
+    seed: int = 1,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> TrendResults:
+    """Estimate each country's trends between the study's cycles, in each domain. The arguments are those of `run`."""
+    study = study if isinstance(study, Study) else load_study(study)
+    with progress_bar("Fitting", shown=progress) as advance:
+        return trend_runner.run_trends(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance))
+
+
+def open_results(folder: str | Path) -> Results | TrendResults:
     """Read a results folder. Nothing in it is run as code."""
     store = Store(folder)
     manifest = store.manifest()
     if not manifest.get("complete"):
         raise InputError(f"The run in {folder} did not finish. Run it again to resume.")
-    return Results(manifest, store)
+    return (TrendResults if manifest["kind"] == "trend" else Results)(manifest, store)
 
 
 def ranks(tree: xr.DataTree) -> pd.DataFrame:

@@ -46,6 +46,14 @@ def _run(arguments: argparse.Namespace) -> int:
     return SOME_FAILED if len(results.failures()) else DONE
 
 
+def _trend(arguments: argparse.Namespace) -> int:
+    from bayesirt.report.terminal import show_trends
+
+    results = bi.run_trends(arguments.study, **_execution(arguments))
+    show_trends(results)
+    return SOME_FAILED if len(results.failures()) else DONE
+
+
 def _demo(arguments: argparse.Namespace) -> int:
     twin = bi.simulate_pisa2018(arguments.seed, **({} if arguments.full else DEMO))
     if not arguments.full:
@@ -108,8 +116,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--plausible-values", type=_whole_number, default=0, metavar="N", help="also write N for each student"
     )
+    trend = command("trend", _trend, "estimate trends between a study's cycles")
+    trend.add_argument("study", type=Path, metavar="STUDY")
+    fitting(trend)
     simulate = command("simulate", _simulate, "write a simulated study with its true values")
-    simulate.add_argument("name", choices=["pisa2018"])
+    simulate.add_argument("name", choices=["pisa2018", "pisa2000-2003"])
     simulate.add_argument("--students", type=_whole_number, metavar="N", help="in all countries together")
     seeded(simulate)
     return parser

@@ -1,6 +1,7 @@
 """`Assessment`: checked responses with their students, items and survey design."""
 
 import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +14,11 @@ import xarray as xr
 from bayesirt.data import columns
 from bayesirt.data.design import Design, survey_design
 from bayesirt.data.items import item_positions, item_table
+from bayesirt.data.joining import join_columns, join_cycles
 from bayesirt.data.links import items_seen, unlinked
 from bayesirt.data.scoring import NOT_GIVEN, score_items
 from bayesirt.data.settings import Cell, DataSettings
-from bayesirt.data.students import read_students, replicate_columns
+from bayesirt.data.students import read_students, read_weights, replicate_columns
 from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing
 
@@ -56,20 +58,37 @@ class Assessment:
     @classmethod
     def from_file(cls, path: str | Path, **keys: Any) -> Self:
         """Read a CSV, TSV or Parquet file with one row a student; keywords as in `from_frame`."""
-        settings = DataSettings(path=Path(path), **keys)
-        frame = read_table(Path(path), [*settings.named_columns(), *settings.items[:20]])
-        try:
-            return cls._read(frame, settings)
-        except InputError as error:
-            raise InputError(f"{Path(path).name}: {error}") from None
+        return cls._from_file(DataSettings(path=Path(path), **keys))
 
     @classmethod
-    def _read(cls, frame: pd.DataFrame, settings: DataSettings) -> Self:
+    def from_cycles(cls, cycles: Mapping[Any, Mapping[str, Any]], **keys: Any) -> Self:
+        """Read one file a cycle. `cycles` maps each cycle's name to its `path` and any keys that differ from `keys`."""
+        settings = DataSettings(cycles={str(name): own for name, own in cycles.items()}, **keys)
+        each = {name: DataSettings(**keys | own) for name, own in settings.cycles.items()}
+        if settings.cycle or not all(own.path for own in each.values()):
+            raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
+        read = {name: cls._from_file(each[name], whole=False) for name in sorted(each)}
+        dataset = join_cycles({name: data.dataset for name, data in read.items()})
+        background = join_columns([data.background for data in read.values()])
+        notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
+        return cls(dataset, background, settings, notes)
+
+    @classmethod
+    def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
+        assert settings.path
+        frame = read_table(settings.path, [*settings.named_columns(), *settings.items[:20]])
+        try:
+            return cls._read(frame, settings, whole=whole)
+        except InputError as error:
+            raise InputError(f"{settings.path.name}: {error}") from None
+
+    @classmethod
+    def _read(cls, frame: pd.DataFrame, settings: DataSettings, *, whole: bool = True) -> Self:
         if frame.empty:
             raise InputError("The table has no students.")
         replicates = replicate_columns(frame, settings)
         taken = {columns.find(name, frame) for name in settings.named_columns()} | set(replicates)
-        items = item_table(settings, [name for name in frame if name not in taken])
+        items = item_table(settings, [name for name in frame if name not in taken], whole=whole)
         background = frame.drop(columns=[*items["column"], *replicates])
         frame, items, cells = _apply_exclusions(frame, items, settings)
         dataset = read_students(frame, settings)
@@ -86,6 +105,8 @@ class Assessment:
         background = background.loc[frame.index]
         order = _fixed_order(dataset)
         data = cls(dataset.isel(student=order), background.iloc[order], settings)._without_the_uninformative()
+        for name in settings.domain_weights if whole else ():
+            columns.find(name, data.domains, "domain in 'domain_weights'")
         for part in data.parts.values():
             part._check_design()
         return data
@@ -136,10 +157,15 @@ class Assessment:
         return pd.Index(self.countries).get_indexer(self.dataset["country"].values)
 
     @cached_property
+    def cycle_index(self) -> np.ndarray:
+        """Each student's place in `cycles`."""
+        return pd.Index(self.cycles).get_indexer(self.dataset["cycle"].values)
+
+    @cached_property
     def school_index(self) -> np.ndarray | None:
         """A number for each student's school, or None if no schools are named. Labels may repeat across countries."""
         keys = pd.DataFrame({key: self.dataset[key].values for key in ("cycle", "country", "stratum", "school")})
-        return keys.groupby(list(keys), sort=False).ngroup().to_numpy() if self.settings.school else None
+        return keys.groupby(list(keys), sort=False).ngroup().to_numpy() if keys["school"].ne("").all() else None
 
     @property
     def items(self) -> np.ndarray:
@@ -182,17 +208,28 @@ class Assessment:
             if given.values[np.ix_(given["cycle"].values == cycle, given["domain"].values == domain)].any()
         }
 
-    def select(self, domain: str | None = None, cycle: str | int | None = None) -> Self:
-        """The part of the data in one domain, one cycle, or both."""
+    def select(self, domain: str | None = None, cycle: str | int | None = None, countries: Iterable[str] = ()) -> Self:
+        """The part of the data in one domain, one cycle or some countries."""
         students, items = np.ones(self.dataset.sizes["student"], bool), np.ones(len(self.items), bool)
         if cycle:
             students = self.dataset["cycle"].values == columns.find(str(cycle), self.cycles, "cycle")
+        if chosen := [columns.find(name, self.countries, "country") for name in countries]:
+            students &= np.isin(self.countries, chosen)[self.country_index]
         if domain:
             items = self.dataset["domain"].values == columns.find(domain, self.domains, "domain")
         part = replace(
             self, dataset=self.dataset.isel(student=students, item=items), background=self.background[students]
         )
-        return part._without_the_uninformative(report=False)
+        part = part._without_the_uninformative(report=False)
+        for name, column in self.settings.domain_weights.items():
+            if domain and name.casefold() == domain.casefold():
+                # A cycle or student without a weight for the domain keeps the general one.
+                own = pd.Series(columns.numbers(part.column(column)), part.background.index, name=column)
+                weight = read_weights(own.mask(own.isna(), part.dataset["weight"].values))
+                part = replace(
+                    part, dataset=part.dataset.assign(weight=("student", weight))
+                )._without_the_uninformative(report=False)
+        return part
 
     def column(self, name: str) -> pd.Series:
         """A background column, by a name in any case."""
@@ -202,6 +239,7 @@ class Assessment:
         """A hash of everything here that can change a number, with the named background columns."""
         digest = hashlib.sha256(self.design.label.encode())
         variables = {str(name): array.values for name, array in self.dataset.variables.items() if name != "row"}
+        background = (*background, *self.settings.domain_weights.values())
         variables |= {f"background {name}": self.column(name).astype("str").to_numpy(object) for name in background}
         for name, values in sorted(variables.items()):
             plain = pd.util.hash_array(values.astype(object)) if values.dtype.kind in "OUT" else values

@@ -3,7 +3,9 @@
 Deviations carry the design's variance factor, so a sampling variance is always a plain sum of their squares.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -109,7 +111,41 @@ class Clusters:
         return max(variance.sum() ** 2 / (variance @ variance) * np.maximum(sizes - 1, 1).sum() / len(units), 1.0)
 
 
-Design = Replicates | Clusters
+@dataclass(frozen=True, eq=False)
+class Cycles:
+    """Independent samples, each with its own design and its own stretch of the index. Students are in cycle order."""
+
+    designs: list[Replicates | Clusters]
+    starts: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return sum(design.size for design in self.designs)
+
+    @property
+    def label(self) -> str:
+        return f"{' and '.join(dict.fromkeys(design.label for design in self.designs))}, cycle by cycle"
+
+    def _split(self, students: np.ndarray) -> Iterator[tuple[Replicates | Clusters, int, np.ndarray, np.ndarray]]:
+        offset = 0
+        for design, start, stop in zip(self.designs, self.starts[:-1], self.starts[1:], strict=True):
+            own = (students >= start) & (students < stop)
+            if own.any():
+                yield design, offset, own, students[own] - start
+            offset += design.size
+
+    def deviations(self, students: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = [
+            (offset, *design.deviations(inner, weighted[own])) for design, offset, own, inner in self._split(students)
+        ]
+        return np.concatenate([offset + places for offset, places, _ in found]), np.vstack([own for *_, own in found])
+
+    def degrees_of_freedom(self, students: np.ndarray, weight: np.ndarray) -> float:
+        each = [design.degrees_of_freedom(inner, weight[own]) for design, _, own, inner in self._split(students)]
+        return len(each) ** 2 / sum(1 / one for one in each)
+
+
+Design = Replicates | Clusters | Cycles
 
 
 def _sum_by(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
@@ -118,10 +154,17 @@ def _sum_by(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
 
 
 def survey_design(students: xr.Dataset) -> Design:
-    """Replicate weights if there are any, else schools, else random groups of students."""
-    if "replicate_factor" in students:
-        factors = students["replicate_factor"]
-        return Replicates(factors.values, factors.attrs["method"])
+    """For each cycle: replicate weights if there are any, else schools, else random groups of students."""
+    cycle = students["cycle"].values
+    starts = np.flatnonzero(np.r_[True, cycle[1:] != cycle[:-1], True])
+    designs = [_one_sample(students.isel(student=slice(start, stop))) for start, stop in pairwise(starts)]
+    return Cycles(designs, starts) if len(designs) > 1 else designs[0]
+
+
+def _one_sample(students: xr.Dataset) -> Replicates | Clusters:
+    if method := students["replicate_method"].values[0]:
+        factors = students["replicate_factor"].values
+        return Replicates(factors[:, : np.isfinite(factors[0]).sum()], method)
     keys = pd.DataFrame({key: students[key].values for key in ("cycle", "country", "stratum")})
     stratum = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
     has_schools = bool(students["school"].values[0])

@@ -1,5 +1,7 @@
 """The item table and the booklet table."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -19,22 +21,50 @@ def read_side_table(source: Table, key: str, required: list[str], optional: list
         raise InputError(f"In '{key}': {error}") from None
 
 
-def item_table(settings: DataSettings, available: list[str]) -> pd.DataFrame:
-    """The items in order, with their `column` in the data, `unit` and `domain`."""
-    picked = columns.match(settings.items, available)
+def item_table(settings: DataSettings, available: list[str], *, whole: bool = True) -> pd.DataFrame:
+    """The items in order, with their `column` in the data, `unit` and `domain`.
+
+    Unless the data are the `whole` study, the item table may list items that they lack.
+    """
+    picked, renamed = columns.match(settings.items, available), _renaming(settings)
     if settings.item_table is None:
-        names = sorted(picked, key=columns.natural_order)
-        return pd.DataFrame({"item": names, "column": names, "unit": names, "domain": ""})
+        own = sorted(picked, key=columns.natural_order)
+        names = [renamed(name) for name in own]
+        return _without_repeats(pd.DataFrame({"item": names, "column": own, "unit": names, "domain": ""}))
     given = read_side_table(settings.item_table, "item_table", ["item"], ["unit", "domain"])
-    table = pd.DataFrame({"item": columns.required_labels(given["item"], verbatim=True)})
-    if table["item"].duplicated().any():
-        raise InputError(f"The item table lists {listing(table['item'][table['item'].duplicated()])} twice.")
+    table = pd.DataFrame({"item": [renamed(name) for name in columns.required_labels(given["item"], verbatim=True)]})
     unit = columns.labels(given["unit"]) if "unit" in given else np.full(len(table), "")
     table["unit"] = np.where(unit == "", table["item"], unit)
     table["domain"] = columns.required_labels(given["domain"]) if "domain" in given else ""
+    table, names = _without_repeats(table), [renamed(name) for name in available]
     if picked:
-        table = table[table["item"].isin([columns.find(name, table["item"], "item in the table") for name in picked])]
-    return table.assign(column=[columns.find(name, available, "item column") for name in table["item"]])
+        table = table[
+            table["item"].isin([columns.find(renamed(name), table["item"], "item in the table") for name in picked])
+        ]
+    if not whole:
+        table = table[table["item"].str.casefold().isin([name.casefold() for name in names])]
+    return table.assign(
+        column=[available[names.index(columns.find(name, names, "item column"))] for name in table["item"]]
+    )
+
+
+def _renaming(settings: DataSettings) -> Callable[[str], str]:
+    """From any cycle's name for an item to its name in the table's first column."""
+    names = {}
+    if settings.renamed_items is not None:
+        table = read_table(settings.renamed_items, ["item*"])
+        if table.shape[1] < 2:
+            raise InputError("'renamed_items' needs a column of names for each cycle, and a row for each item.")
+        for row in zip(*(columns.labels(table[name], verbatim=True) for name in table), strict=True):
+            spellings = [name for name in row if name]
+            names |= {name.casefold(): spellings[0] for name in spellings}
+    return lambda name: names.get(name.casefold(), name)
+
+
+def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
+    if table["item"].duplicated().any():
+        raise InputError(f"The item {listing(table['item'][table['item'].duplicated()])} is listed twice.")
+    return table
 
 
 def item_positions(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bayesirt.errors import InputError, unknown
 
@@ -81,9 +81,14 @@ class DataSettings(Settings):
     jk_rep: str | None = None
     school: str | None = None
     stratum: str | None = None
+    domain_weights: dict[str, str] = Field(default_factory=dict)
+    renamed_items: Table | None = None
+    cycles: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        if self.cycles:
+            return self  # each cycle's own keys are checked when it is read
         if not self.items and self.item_table is None:
             raise InputError("Say which columns are items, with 'items' (a glob or a list) or 'item_table'.")
         needs = [
@@ -110,4 +115,4 @@ class DataSettings(Settings):
     def named_columns(self) -> list[str]:
         """The columns that hold something other than answers or replicate weights."""
         keys = ("country", "cycle", "student", "school", "stratum", "booklet", "weight", "jk_zone", "jk_rep")
-        return [name for key in keys if (name := getattr(self, key))] + list(self.groups)
+        return [name for key in keys if (name := getattr(self, key))] + [*self.groups, *self.domain_weights.values()]

@@ -23,7 +23,7 @@ def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
             return "student", np.full(len(frame), absent, dtype=object)
         return "student", columns.required_labels(column(name), verbatim=verbatim)
 
-    weight = _weights(column(settings.weight)) if settings.weight else np.ones(len(frame))
+    weight = read_weights(column(settings.weight)) if settings.weight else np.ones(len(frame))
     students = xr.Dataset(
         {"weight": ("student", weight)},
         coords={key: label(getattr(settings, key)) for key in ("cycle", "school", "stratum", "booklet")}
@@ -31,6 +31,7 @@ def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
             "country": label(settings.country, ONE_COUNTRY, verbatim=True),
             "student_id": label(settings.student, verbatim=True),
             "row": ("student", frame.index.to_numpy()),
+            "replicate_method": label(None),
         },
     )
     if settings.student:
@@ -40,7 +41,7 @@ def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
         names = replicate_columns(frame, settings)
         factors = np.empty((len(frame), len(names)), np.float32)
         for place, name in enumerate(names):
-            factors[:, place] = _weights(frame[name]) / np.where(weight > 0, weight, 1)
+            factors[:, place] = read_weights(frame[name]) / np.where(weight > 0, weight, 1)
         factors = _on_the_weights_scale(factors, weight, students)
     elif settings.jk_zone and settings.jk_rep:
         half = columns.numbers(column(settings.jk_rep))
@@ -50,7 +51,8 @@ def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
     else:
         return students
     variance_factor(method, factors.shape[1])
-    return students.assign(replicate_factor=(("student", "replicate"), factors, {"method": method}))
+    students = students.assign_coords(replicate_method=label(None, method))
+    return students.assign(replicate_factor=(("student", "replicate"), factors))
 
 
 def replicate_columns(frame: pd.DataFrame, settings: DataSettings) -> list[str]:
@@ -64,7 +66,7 @@ def replicate_columns(frame: pd.DataFrame, settings: DataSettings) -> list[str]:
     return sorted(found, key=columns.natural_order)
 
 
-def _weights(column: pd.Series) -> np.ndarray:
+def read_weights(column: pd.Series) -> np.ndarray:
     values = columns.numbers(column)
     bad = ~np.isfinite(values) | (values < 0)
     if bad.any():

@@ -15,7 +15,6 @@ from bayesirt.inference.whitening import Whitening
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
 from bayesirt.model.figures import derivative
 from bayesirt.model.hierarchy import Hierarchy
-from bayesirt.model.problem import Problem
 
 # Along a reported figure, the root mean square gap between the posterior's and the approximation's log-density
 # gradients, in units of the approximation's SD. It is 0 if the approximation is exact.
@@ -27,17 +26,20 @@ LAPLACE_CHECKS = 60
 class Posterior:
     """One problem's mode and whitening, from which each Bayesian method starts."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.figures = problem, problem.figures
-        self.coordinates = Coordinates(Hierarchy(problem))
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self.problem, self.figures = hierarchy.problem, hierarchy.problem.figures
+        self.coordinates = Coordinates(hierarchy)
         self.laplace = find_mode(self.coordinates)
         self.whitening = Whitening(self.laplace)
         self.coefficients = self.coordinates.coefficients(self.laplace.residuals)
         self.mode = self.figures.raw(self.coefficients)
         self.jacobian = self.figures.jacobian(self.coefficients) @ self.coordinates.coefficients.matrix
 
-    def estimate(self, method: str, rng: np.random.Generator, *, self_check: bool) -> Estimate:
-        """With `self_check`, an approximation that its own diagnostics find poor gives way to NUTS."""
+    def estimate(self, method: str, rng: np.random.Generator, *, self_check: bool, brief: bool) -> Estimate:
+        """With `self_check`, an approximation that its own diagnostics find poor gives way to NUTS.
+
+        A `brief` estimate keeps no draws of item and DIF parameters.
+        """
         options, notes = self.problem.options, []
         diagnostics: dict[str, Any] = {"nodes": len(self.laplace.nodes), "method_used": method}
         stats = None
@@ -56,7 +58,7 @@ class Posterior:
                 *faults,
                 "The search for the posterior mode, on which the design correction rests, did not converge.",
             ]
-        estimate = self._summarised(white, diagnostics)
+        estimate = self._summarised(white, diagnostics, brief)
         estimate.faults, estimate.notes, estimate.sample_stats = faults, notes, stats
         return estimate
 
@@ -105,7 +107,7 @@ class Posterior:
         others = np.hstack([log_scales, self.coordinates.vectors.part(entries)(residuals)])
         return points.reshape(*white.shape[:2], -1), others.reshape(*white.shape[:2], -1)
 
-    def _summarised(self, white: np.ndarray, diagnostics: dict[str, Any]) -> Estimate:
+    def _summarised(self, white: np.ndarray, diagnostics: dict[str, Any], brief: bool) -> Estimate:
         coordinates, hierarchy, laplace = self.coordinates, self.coordinates.hierarchy, self.laplace
         chains = white.shape[:2]
         log_scales, residuals = self.whitening(white.reshape(-1, white.shape[-1]))
@@ -117,7 +119,7 @@ class Posterior:
                 if term.family == "log-normal"
                 else (effects, coordinates.effect_places)
             )
-            if len(places[term.name]):
+            if len(places[term.name]) and not (brief and set(term.dims) - {"country"}):
                 values = source[:, places[term.name]].reshape(*chains, *hierarchy.shape(term)).astype(np.float32)
                 variables[term.name] = ("chain", "draw", *term.dims), values
         variables = variables.assign_coords(
@@ -135,7 +137,7 @@ class Posterior:
         dif = np.zeros((2, *entries.shape))
         dif[:, own] = departures.mean(axis=0), departures.std(axis=0)
         for column in (SLOPE, DIFFICULTY):
-            if own.any() and self.problem.may_differ[0, column]:
+            if not brief and own.any() and self.problem.may_differ[0, column]:
                 values = np.zeros((len(effects), *own.shape), np.float32)
                 values[:, own] = departures[:, :, column]
                 name = f"dif_{self.problem.layout.names[column]}"

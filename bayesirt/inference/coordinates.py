@@ -129,7 +129,7 @@ class Coordinates:
 
     @cached_property
     def random_dif(self) -> np.ndarray:
-        return self.marked([term for term in self._effects if "dif_sd" in term.scales])
+        return self.marked([term for term in self._effects if term.name.startswith(("dif_", "drift_"))])
 
     @cached_property
     def blocks(self) -> Blocks:

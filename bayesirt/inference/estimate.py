@@ -1,6 +1,7 @@
 """What an estimator hands on, and the step from students' influence to design-based deviations."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 
 from bayesirt.inference.laplace import Laplace
 from bayesirt.model.problem import Problem
+from bayesirt.model.version import Version
 
 APPROXIMATE_DRAWS = 1000
 
@@ -43,16 +45,39 @@ class Estimate:
     residual_draws: np.ndarray | None = None
     laplace: Laplace | None = None
 
+    def rescale(self, factor: float) -> None:
+        """Multiply figures that are linear in ability."""
+        self.deviations = [(places, factor * own) for places, own in self.deviations]
+        for name, power in (
+            ("raw", 1),
+            ("draws", 1),
+            ("model_variance", 2),
+            ("other_variance", 2),
+            ("link_variance", 2),
+        ):
+            if getattr(self, name) is not None:
+                setattr(self, name, getattr(self, name) * factor**power)
 
-def design_totals(problem: Problem, country: int, by_student: np.ndarray) -> Deviations:
+    def attributes(self, method: str, seed: int, notes: list[str]) -> dict[str, Any]:
+        """What a result's root says about how it was made."""
+        words = {"faults": " ".join(self.faults), "notes": " ".join([*notes, *self.notes])}
+        return (
+            {"method": method, "method_used": method, "seed": seed, "converged": int(not self.faults)}
+            | words
+            | self.diagnostics
+        )
+
+
+def design_totals(version: Version, country: int, by_student: np.ndarray) -> Deviations:
     """Deviations of the weighted sum of some values over one country's students.
 
-    Values are centred first: each replicate's weights are rescaled to the country's total, as the full ones are.
+    Values are centred first: in each cycle a replicate's weights are rescaled to the country's total, as the full ones are.
     """
-    version = problem.version
     rows = version.rows[country]
-    weight = version.weight[rows].astype(by_student.dtype)
-    weighted = (by_student - weight @ by_student / weight.sum()) * weight[:, None]
+    weight, weighted = version.weight[rows].astype(by_student.dtype), np.empty_like(by_student)
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(version.cycle[rows])) + 1, len(rows)]):
+        values, own = by_student[start:stop], weight[start:stop]
+        weighted[start:stop] = (values - own @ values / own.sum()) * own[:, None]
     return version.data.design.deviations(version.students[rows], weighted)
 
 
@@ -64,9 +89,9 @@ def figure_deviations(
     moved = np.flatnonzero(response.any(axis=0))
     if len(moved) < len(response):
         record_scores, response = record_scores @ response[:, moved], np.eye(response.shape[1])[moved]
-    places, totals = design_totals(problem, country, record_scores[record])
+    places, totals = design_totals(problem.version, country, record_scores[record])
     deviations = totals @ response
     if problem.sample.regressions[country].names:
         influence = figures.composition_influence(coefficients, country)
-        deviations[:, figures.country_of == country] += design_totals(problem, country, influence)[1]
+        deviations[:, figures.country_of == country] += design_totals(problem.version, country, influence)[1]
     return places, deviations

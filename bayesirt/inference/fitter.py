@@ -17,11 +17,13 @@ from bayesirt.inference.linking import linked_estimate
 from bayesirt.inference.ml import calibrate, fit_countries, two_step_estimate
 from bayesirt.inference.optimise import Maximum
 from bayesirt.inference.tree import result_tree
+from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem, Sample
 from bayesirt.model.regression import read_variables
 from bayesirt.model.version import data_version
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options
+from bayesirt.spec.trend import TrendSpec
 
 if TYPE_CHECKING:
     from bayesirt.inference.bayes import Posterior
@@ -45,7 +47,7 @@ class Fitter:
                 f"data.select(domain={data.domains[0] or None!r}, cycle={data.cycles[0] or None!r}), or use run."
             )
         self.data, self.options = data, options
-        self.variables = read_variables(data, options.covariates)
+        self.variables = read_variables(data, options.covariates, data.settings.groups)
         self._sample: dict[tuple[str, str, str], Sample] = {}
         self._calibrations: dict[str, Maximum] = {}
 
@@ -90,11 +92,13 @@ class Fitter:
     def posterior(self, problem: Problem) -> "Posterior":
         from bayesirt.inference.bayes import Posterior  # PyMC takes seconds to import, and ML does not need it
 
-        return Posterior(problem)
+        return Posterior(Hierarchy(problem))
 
-    def estimate(self, problem: Problem, method: str, rng: np.random.Generator, *, self_check: bool = True) -> Estimate:
+    def estimate(
+        self, problem: Problem, method: str, rng: np.random.Generator, *, self_check: bool, brief: bool
+    ) -> Estimate:
         if method != "ml":
-            return self.posterior(problem).estimate(method, rng, self_check=self_check)
+            return self.posterior(problem).estimate(method, rng, self_check=self_check, brief=brief)
         return (linked_estimate if problem.spec.dif_everywhere else two_step_estimate)(
             problem, self.calibration(problem)
         )
@@ -107,9 +111,9 @@ class Fitter:
     def fit(self, spec: Spec, method: str, seed: int, *, brief: bool = False, self_check: bool = True) -> Fit:
         """The result, converged or not: the tree's attributes say which."""
         problem, rng = self.problem(spec), generator(seed, spec, method)
-        estimate = self.estimate(problem, method, rng, self_check=self_check)
+        estimate = self.estimate(problem, method, rng, self_check=self_check, brief=brief)
         tree = result_tree(problem, estimate, rng, brief=brief)
-        notes = [*problem.version.notes, *estimate.notes]
+        notes = list(problem.version.notes)
         if problem.spec.cutoff:
             thin = self.item_fit["answers"].where(
                 (self.item_fit["answers"] > 0) & (self.item_fit["answers"] < LEAST_ANSWERS)
@@ -118,22 +122,15 @@ class Fitter:
                 notes.append(
                     f"{len(cells)} cell(s) with under {LEAST_ANSWERS} answers were not flagged: {listing(cells, 4)}."
                 )
-        tree.attrs = {
-            **spec.levels,
-            "method": method,
-            "method_used": method,
-            "seed": seed,
-            "converged": int(not estimate.faults),
-            "faults": " ".join(estimate.faults),
-            "notes": " ".join(notes),
+        tree.attrs = spec.levels | estimate.attributes(method, seed, notes)
+        tree.attrs |= {
             "scale": problem.figures.scale.label,
             "sampling_error": self.data.design.label,
             "students": len(problem.version.students),
-            **estimate.diagnostics,
         }
         return Fit(tree, problem, estimate)
 
 
-def generator(seed: int, spec: Spec, method: str) -> np.random.Generator:
+def generator(seed: int, spec: Spec | TrendSpec, method: str) -> np.random.Generator:
     """Random numbers that the specification alone decides, so that no result depends on the order of work."""
     return np.random.default_rng([seed, zlib.crc32(f"{spec.label} {method}".encode())])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 from scipy import sparse
+from scipy.linalg import cho_solve
 
 from bayesirt.likelihood.grid import grid_need
 from bayesirt.likelihood.group import GroupLikelihood
@@ -102,7 +103,8 @@ def _draw_abilities(
 class _Level:
     """A weighted multivariate regression with one residual covariance for each stratum, and weak priors."""
 
-    def __init__(self, terms: np.ndarray, weight: np.ndarray, stratum: np.ndarray, domains: int) -> None:
+    def __init__(self, terms: np.ndarray, acts: np.ndarray, weight: np.ndarray, stratum: np.ndarray) -> None:
+        domains, self.acts = acts.shape[1], np.flatnonzero(acts)
         self.terms, self.weight = terms, weight / weight.mean()
         self.strata = [np.flatnonzero(stratum == one) for one in range(stratum.max() + 1)]
         self.weighted = [terms[rows].T * self.weight[rows] for rows in self.strata]
@@ -118,8 +120,10 @@ class _Level:
                 weighted @ outcome[rows] @ own
                 for weighted, rows, own in zip(self.weighted, self.strata, self.precisions, strict=True)
             )
-            drawn = np.ravel(pulled) + np.linalg.cholesky(information) @ rng.standard_normal(size)
-            self.predicted = self.terms @ np.linalg.solve(information, drawn).reshape(-1, domains)
+            root, coefficients = np.linalg.cholesky(information[np.ix_(self.acts, self.acts)]), np.zeros(size)
+            drawn = np.ravel(pulled)[self.acts] + root @ rng.standard_normal(len(root))
+            coefficients[self.acts] = cho_solve((root, True), drawn, check_finite=False)
+            self.predicted = self.terms @ coefficients.reshape(-1, domains)
         residuals = outcome - self.predicted
         for place, rows in enumerate(self.strata):
             own, weight = residuals[rows], self.weight[rows]
@@ -138,10 +142,12 @@ def impute(
     stratum: np.ndarray,
     count: int,
     rng: np.random.Generator,
+    acts: np.ndarray | None = None,
 ) -> np.ndarray:
     """`count` draws of every student's abilities (draw, student, domain).
 
-    `terms` includes an intercept. Each `stratum` of students has its own residual covariance.
+    `terms` includes an intercept; `acts` says which act on which domains, by default all.
+    Each `stratum` of students has its own residual covariance.
     """
     students, domains = len(weight), len(evidence)
     grids = np.array([(one.nodes[0], one.nodes[1] - one.nodes[0], len(one.nodes)) for one in evidence])
@@ -149,6 +155,7 @@ def impute(
     for target, one in zip(logs, evidence, strict=True):
         target[:, : len(one.nodes)] = one.log_likelihood
     own, shift = (np.column_stack([getattr(one, name) for one in evidence]) for name in ("precision", "shift"))
+    acts = np.ones((terms.shape[1], domains), bool) if acts is None else acts
     of_schools = np.zeros(terms.shape[1], bool)
     if school is not None:
         members = sparse.csr_array((np.ones(students), (school, np.arange(students))))
@@ -156,8 +163,8 @@ def impute(
         of_schools = (terms == terms[first[school]]).all(axis=0)
         sizes = members @ np.eye(stratum.max() + 1)[stratum]
         school_weight = members @ weight / sizes.sum(axis=1)
-        between = _Level(terms[first][:, of_schools], school_weight, np.zeros(len(first), int), domains)
-    within = _Level(terms[:, ~of_schools], weight, stratum, domains)
+        between = _Level(terms[first][:, of_schools], acts[of_schools], school_weight, np.zeros(len(first), int))
+    within = _Level(terms[:, ~of_schools], acts[~of_schools], weight, stratum)
 
     ability, surplus = np.zeros((students, domains)), np.full(students, -np.inf)
     school_mean, draws = np.zeros((students, domains)), []

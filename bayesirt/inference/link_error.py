@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesirt.inference.ml import fit_countries
 from bayesirt.inference.optimise import Freedom, Maximum
+from bayesirt.likelihood.group import GroupLikelihood
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
 from bayesirt.model.version import Version
@@ -24,6 +25,25 @@ def jackknife_covariance(left_out: np.ndarray) -> np.ndarray:
     return centred.T @ centred * (1 - 1 / len(left_out))
 
 
+def without_each_group(
+    likelihood: GroupLikelihood, start: np.ndarray, group: np.ndarray, never: np.ndarray
+) -> np.ndarray:
+    """The regression's coefficients with items fixed and each group of items left out in turn; NaN if they do not settle."""
+    column = Freedom.of(likelihood, np.zeros_like(likelihood.layout.used), True).column
+    at, free = likelihood.evaluate(start, by_record=True, muted=never), column >= 0
+    inverse = np.linalg.pinv(likelihood.curvature(at, column, scores=False).observed)
+    found = np.full((group.max() + 1, free.sum()), np.nan)
+    for one in range(len(found)):
+        point = start.copy()
+        for _ in range(MOST_STEPS):
+            gradient = likelihood.evaluate(point, muted=never | (group == one)).gradient[free]
+            point[free] += (step := inverse @ gradient)
+            if step @ gradient < SETTLED:
+                found[one] = point[free]
+                break
+    return found
+
+
 def invariant_link_error(problem: Problem, calibration: Maximum) -> np.ndarray:
     """Each figure's link error in points, for a model whose unflagged items are taken as invariant.
 
@@ -34,25 +54,8 @@ def invariant_link_error(problem: Problem, calibration: Maximum) -> np.ndarray:
     if min(len(set(group[own])) for own in linking) < 2:
         return np.full(len(problem.figures.kind), np.nan)
 
-    def refits(country: int) -> list[np.ndarray]:
-        likelihood, start = fits[country].likelihood, fits[country].at.point
-        column = Freedom.of(likelihood, np.zeros_like(problem.may_differ), True).column
-        at = likelihood.evaluate(start, by_record=True, muted=problem.flagged[country])
-        inverse = np.linalg.pinv(likelihood.curvature(at, column, scores=False).observed)
-        found = []
-        for one in range(group.max() + 1):
-            point = start.copy()
-            for _ in range(MOST_STEPS):
-                gradient = likelihood.evaluate(point, muted=problem.flagged[country] | (group == one)).gradient[
-                    column >= 0
-                ]
-                point[column >= 0] += (step := inverse @ gradient)
-                if step @ gradient < SETTLED:
-                    break
-            else:
-                point[:] = np.nan
-            found.append(point[column >= 0])
-        return found
+    def refits(country: int) -> np.ndarray:
+        return without_each_group(fits[country].likelihood, fits[country].at.point, group, problem.flagged[country])
 
     by_country = in_threads(refits, range(len(fits)))
     points = problem.figures.points(problem.figures.raw(np.hstack(by_country)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesirt.errors import listing
-from bayesirt.inference.estimate import Estimate, figure_deviations
+from bayesirt.inference.estimate import Deviations, Estimate, figure_deviations
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.grid import grid_need
 from bayesirt.likelihood.logits import SLOPE
@@ -65,15 +65,20 @@ def item_table(fit: Maximum) -> np.ndarray:
 
 def two_step_estimate(problem: Problem, calibration: Maximum) -> Estimate:
     """Country fits, with the change that one Newton step gives in each replicate."""
-    fits, figures = fit_countries(problem, calibration), problem.figures
-    coefficients = coefficients_of(fits)
+    fits = fit_countries(problem, calibration)
+    return described(problem, calibration, fits, *linearised(problem, fits))
+
+
+def linearised(problem: Problem, fits: list[Maximum]) -> tuple[np.ndarray, list[Deviations]]:
+    """The raw figures of some country fits, and their deviations."""
+    figures, coefficients = problem.figures, coefficients_of(fits)
     jacobian = figures.jacobian(coefficients)
     deviations = []
     for country, fit in enumerate(fits):
         own = fit.spread(fit.inverse)[problem.layout.used.size :]
         response = (jacobian[:, figures.starts[country] : figures.starts[country + 1]] @ own).T
         deviations.append(figure_deviations(problem, country, fit.curvature.scores, response, coefficients))
-    return described(problem, calibration, fits, figures.raw(coefficients), deviations)
+    return figures.raw(coefficients), deviations
 
 
 def described(
@@ -89,19 +94,27 @@ def described(
     }
     points, nodes = [fit.at.point for fit in fits], [fit.likelihood.nodes for fit in fits]
     estimate = Estimate(raw, deviations, items, dif, points, nodes, diagnostics)
-    names = ["the calibration", *problem.countries]
+    record_outcomes(
+        estimate,
+        dict(zip(["the calibration", *problem.countries], [calibration, *fits], strict=True)),
+        problem.version.item_names,
+    )
+    return estimate
+
+
+def record_outcomes(estimate: Estimate, fits: dict[str, Maximum], items: np.ndarray) -> None:
+    """Add to an estimate's faults and notes what went wrong, or ran to a bound, in some named fits."""
     stalled, unbounded, bounded = [], [], []
-    for name, fit in zip(names, [calibration, *fits], strict=True):
+    for name, fit in fits.items():
         on_items, on_terms = fit.likelihood.split(fit.spread(fit.on_bound))
         stalled += [name] * (not fit.converged)
         errors = fit.likelihood.split(fit.spread(np.sqrt(fit.inverse.diagonal())))[1]
         unbounded += [name] * bool(on_terms.any() or errors.max() > UNDETERMINED)
-        bounded += [f"{item} in {name}" for item in problem.version.item_names[on_items.any(axis=1)]]
+        bounded += [f"{item} in {name}" for item in items[on_items.any(axis=1)]]
     if stalled:
         estimate.faults.append(f"The optimiser did not converge for {listing(stalled)}.")
     if unbounded:
         estimate.faults.append(f"The answers do not determine the mean, SD or a coefficient of {listing(unbounded)}.")
     if bounded:
         estimate.notes.append(f"Parameters ran to their bounds for {listing(bounded)}.")
-    diagnostics["on_bound"] = len(bounded)
-    return estimate
+    estimate.diagnostics["on_bound"] = len(bounded)

@@ -26,11 +26,18 @@ class Freedom(NamedTuple):
     upper: np.ndarray
 
     @classmethod
-    def of(cls, likelihood: GroupLikelihood, items: np.ndarray, terms: np.ndarray | bool) -> "Freedom":
-        """Free the marked items' entries and terms. A common slope is one parameter."""
+    def of(
+        cls, likelihood: GroupLikelihood, items: np.ndarray, terms: np.ndarray | bool, same: np.ndarray | None = None
+    ) -> "Freedom":
+        """Free the marked items' entries and terms. A common slope is one parameter.
+
+        `same` gives each item the first item whose parameters it shares.
+        """
         layout = likelihood.layout
         free = np.concatenate([items.ravel(), np.broadcast_to(terms, likelihood.terms.shape[1])])
         owner = np.arange(len(free))
+        if same is not None:
+            likelihood.split(owner)[0][:] = likelihood.split(owner)[0][same]
         if layout.curve.common_slope:
             likelihood.split(owner)[0][:, 0] = np.argmax(items[:, 0]) * items.shape[1]
         entries, numbers = np.unique(owner[free], return_inverse=True)

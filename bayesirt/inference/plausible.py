@@ -50,7 +50,7 @@ def student_table(fit: Fit, values: np.ndarray, suffix: str) -> pd.DataFrame:
     table = {name: dataset[key].values for key, name in keys.items() if name}
     table |= {f"PV{number + 1}{suffix}": column for number, column in enumerate(values.T)}
     table["W_FSTUWT"] = dataset["weight"].values
-    if "replicate_factor" in dataset:
+    if dataset["replicate_method"].values[0]:
         replicates = dataset["replicate_factor"].values.T * table["W_FSTUWT"]
         table |= {f"W_FSTURWT{number + 1}": column for number, column in enumerate(replicates)}
     return pd.DataFrame(table, index=pd.Index(dataset["row"].values, name="row")).sort_index()

@@ -9,13 +9,24 @@ from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Estimate
 from bayesirt.inference.intervals import degrees_of_freedom, interval
 from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.problem import Problem
+from bayesirt.spec.options import Options
 
 STATISTICS = ("estimate", "se", "lower", "upper", "df", "mode", "link_error")
 
 
 def result_tree(problem: Problem, estimate: Estimate, rng: np.random.Generator, *, brief: bool) -> xr.DataTree:
-    """A `brief` tree has no draws of item and DIF parameters. docs/outputs.md describes the groups."""
-    figures, design, options = problem.figures, problem.version.data.design, problem.options
+    """docs/outputs.md describes the groups."""
+    nodes = figure_groups(problem.figures, problem.options, estimate, rng, brief=brief)
+    nodes["items"] = _item_tables(problem, estimate)
+    coords = dict(nodes["summary"].drop_vars("statistic").coords) | {"item": nodes["items"]["item"]}
+    return xr.DataTree.from_dict({"/": xr.Dataset(coords=coords)} | nodes)
+
+
+def figure_groups(
+    figures: Figures, options: Options, estimate: Estimate, rng: np.random.Generator, *, brief: bool
+) -> dict[str, xr.Dataset]:
+    """Draws, summary and deviations of the figures. `brief` draws are in single precision."""
+    design = figures.version.data.design
     to_points = derivative(figures.points, estimate.raw, np.eye(len(estimate.raw)))
     deviations = np.zeros((design.size, len(estimate.raw)))
     for places, own in estimate.deviations:
@@ -45,8 +56,6 @@ def result_tree(problem: Problem, estimate: Estimate, rng: np.random.Generator, 
     summary = np.array([centre, se, *bounds, df, figures.points(estimate.raw), link])
 
     others = estimate.variables
-    if brief:
-        others = others[[name for name, values in others.items() if set(values.dims) <= {"chain", "draw", "country"}]]
     numbering = {"chain": np.arange(chains[0]), "draw": np.arange(chains[1])}
     stored = np.float32 if brief else float
     nodes = {
@@ -59,10 +68,7 @@ def result_tree(problem: Problem, estimate: Estimate, rng: np.random.Generator, 
         nodes["sample_stats"] = estimate.sample_stats.assign_coords(numbering)
     nodes["summary"] = figures.labelled(summary, "statistic").assign_coords(statistic=np.array(STATISTICS, object))
     nodes["deviations"] = figures.labelled(deviations.astype(np.float32), "replicate")
-    nodes["items"] = _item_tables(problem, estimate)
-    coords = dict(nodes["summary"].drop_vars("statistic").coords)
-    coords |= {"item": nodes["items"]["item"]}
-    return xr.DataTree.from_dict({"/": xr.Dataset(coords=coords)} | nodes)
+    return nodes
 
 
 def _design_corrected(

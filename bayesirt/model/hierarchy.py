@@ -62,12 +62,13 @@ class Hierarchy:
         self.item_entries = (self.starts[:-1, None] + np.arange(table_size)).reshape(-1, *problem.layout.used.shape)
         self.coefficient_entries = np.setdiff1d(np.arange(self.starts[-1]), self.item_entries)
         self.offset = np.zeros(self.starts[-1])
-        self.offset[self.item_entries] = np.nan_to_num(problem.fixed)
-        self._add_items()
+        self.offset[self.item_entries] = np.nan_to_num(problem.fixed) if problem.tables is None else problem.tables
+        if problem.tables is None:
+            self._add_items()
         self._add_countries()
         if problem.spec.dif_everywhere:
             self._add_dif_everywhere()
-        else:
+        elif problem.tables is None:
             self._add_flagged()
 
     @property
@@ -88,13 +89,18 @@ class Hierarchy:
     @property
     def own_curve(self) -> np.ndarray:
         """The cells whose curve is not the international one."""
-        return self.problem.version.answers > 0 if self.problem.spec.dif_everywhere else self.problem.flagged
+        problem = self.problem
+        return (
+            problem.version.answers > 0
+            if problem.spec.dif_everywhere or problem.tables is not None
+            else problem.flagged
+        )
 
-    def _scale(self, name: str, dims: tuple[str, ...] = (), parent: str | None = None) -> str:
+    def scale(self, name: str, dims: tuple[str, ...] = (), parent: str | None = None) -> str:
         self.scales.append(Term(name, dims, "log-normal", self.priors[name], parent))
         return name
 
-    def _add(
+    def add(
         self, term: Term, target: np.ndarray, source: np.ndarray | None = None, country: np.ndarray | int = SHARED
     ) -> None:
         """`source` broadcasts against `target`; by default the variable runs along its last axis."""
@@ -123,12 +129,13 @@ class Hierarchy:
                 continue
             mean = Term(f"{kind}_mean", prior=self.priors[f"{kind}_mean"])
             if kind == "slope" and problem.spec.curve.common_slope:
-                self._add(mean._replace(name="slope"), target[..., None])
+                self.add(mean._replace(name="slope"), target[..., None])
                 continue
-            self._add(mean, np.zeros((0, 1), int))
+            self.add(mean, np.zeros((0, 1), int))
             dim = "item" if len(item) == len(free) and kind != "step" else f"{kind}_item"
-            self.coords[dim] = self._entry_labels(kind, item, column)
-            self._add(Term(kind, (dim,), parent=mean.name, scales=(self._scale(f"{kind}_sd"),)), target)
+            # An item given in several cycles has a column for each, and one parameter.
+            source, self.coords[dim] = pd.factorize(self._entry_labels(kind, item, column))
+            self.add(Term(kind, (dim,), parent=mean.name, scales=(self.scale(f"{kind}_sd"),)), target, source)
 
     def _add_countries(self) -> None:
         problem = self.problem
@@ -140,17 +147,17 @@ class Hierarchy:
             ("location", "mean_effect", first, mean_terms),
             ("log_spread", "log_spread_effect", first + mean_terms, sd_terms),
         ):
-            if problem.options.fixed_items:
-                self._add(Term(name, ("country",), prior=self.priors[name]), intercept)
+            if problem.is_anchored:
+                self.add(Term(name, ("country",), prior=self.priors[name]), intercept)
             elif len(regressions) > 1:
-                self._add(Term(name, ("country",), "zero-sum", scales=(self._scale(f"{name}_sd"),)), intercept)
+                self.add(Term(name, ("country",), "zero-sum", scales=(self.scale(f"{name}_sd"),)), intercept)
             country, place = np.nonzero(np.arange(counts.max() - 1) < counts[:, None] - 1)
             if len(country):
                 names = [one.names if name == "location" else one.sd_names for one in regressions]
                 labels = [f"{problem.countries[own]}:{names[own][at]}" for own, at in zip(country, place, strict=True)]
                 self.coords[f"{slopes}_term"] = np.array(labels, dtype=object)
                 term = Term(slopes, (f"{slopes}_term",), prior=self.priors[slopes])
-                self._add(term, intercept[country] + 1 + place, country=country)
+                self.add(term, intercept[country] + 1 + place, country=country)
 
     def _add_flagged(self) -> None:
         problem = self.problem
@@ -160,26 +167,26 @@ class Hierarchy:
             country, item, column = np.nonzero(problem.flagged[:, :, None] & problem.may_differ & columns)
             term = Term(f"flagged_{kind}", (f"flagged_{kind}_cell",), prior=self.priors[f"flagged_{kind}"])
             self.coords[term.dims[0]] = problem.countries[country] + ":" + self._entry_labels(kind, item, column)
-            self._add(term, self.item_entries[country, item, column], country=country)
+            self.add(term, self.item_entries[country, item, column], country=country)
 
     def _add_dif_everywhere(self) -> None:
         """A unit effect plus an item effect. For an item alone in its unit only their sum tells, so it is one effect."""
         problem, names = self.problem, self.problem.version.item_names
         unit, unit_names = problem.version.units
-        in_unit = np.bincount(unit)[unit] > 1
+        in_unit = pd.Series(names).groupby(unit).transform("nunique").to_numpy() > 1
         levels = {"single": (~in_unit, names), "item": (in_unit, names), "unit": (in_unit, unit_names[unit])}
         levels = {level: chosen for level, chosen in levels.items() if chosen[0].any()}
-        by_country = (self._scale("dif_sd", ("country",), parent=self._scale("dif_typical_sd")),)
+        by_country = (self.scale("dif_sd", ("country",), parent=self.scale("dif_typical_sd")),)
         kinds: dict[str, tuple[int, tuple[str, ...]]] = {"difficulty": (DIFFICULTY, by_country)}
         if not problem.spec.curve.common_slope:
-            kinds["slope"] = SLOPE, (*by_country, self._scale("dif_slope_ratio"))
+            kinds["slope"] = SLOPE, (*by_country, self.scale("dif_slope_ratio"))
         countries = np.arange(len(problem.countries))
         for level, (items, labels) in levels.items():
             index, self.coords[f"dif_{level}"] = pd.factorize(labels[items])
             size = index.max() + 1
-            ratio = (self._scale(f"dif_{level}_ratio"),) if level != "item" and "item" in levels else ()
+            ratio = (self.scale(f"dif_{level}_ratio"),) if level != "item" and "item" in levels else ()
             for kind, (column, scales) in kinds.items():
                 term = Term(f"dif_{kind}_{level}", ("country", f"dif_{level}"), scales=scales + ratio)
                 term = term._replace(family="student") if problem.spec.dif == "robust" else term
                 source = countries[:, None] * size + index
-                self._add(term, self.item_entries[:, items, column], source, np.repeat(countries, size))
+                self.add(term, self.item_entries[:, items, column], source, np.repeat(countries, size))

@@ -38,6 +38,9 @@ DEFAULTS = {
     "dif_sd": Normal(1.0, 0.3),
     "dif_unit_ratio": Normal(0.6, 0.5),
     "dif_single_ratio": Normal(1.2, 0.3),
+    "drift_sd": Normal(0.1, 0.7),
+    "drift_country_sd": Normal(0.1, 0.7),
+    "drift_unit_ratio": Normal(0.8, 0.5),
     "dif_slope_ratio": Normal(0.6, 0.5),
 }
 

@@ -72,11 +72,15 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`flagged` marks, by country and item of the version, the cells that have parameters of their own."""
+    """`flagged` marks, by country and item of the version, the cells that have parameters of their own.
+
+    `tables`, if given, fixes every country's item table, and leaves only the regressions to estimate.
+    """
 
     sample: Sample
     spec: Spec
     flagged: np.ndarray
+    tables: np.ndarray | None = None
 
     @property
     def version(self) -> Version:
@@ -93,6 +97,11 @@ class Problem:
     @property
     def countries(self) -> np.ndarray:
         return self.version.data.countries
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether fixed items, and not the populations, set the latent scale."""
+        return bool(self.options.fixed_items) or self.tables is not None
 
     @cached_property
     def layout(self) -> ItemLayout:
@@ -148,12 +157,7 @@ class Problem:
 
     @cached_property
     def starting_items(self) -> np.ndarray:
-        """An item table that gives about the observed mean scores at a slope of 1."""
-        layout, share = self.layout, np.clip(self.version.mean_score, 0.005, 0.995)
-        table = np.zeros(layout.used.shape)
-        table[:, SLOPE], table[:, DIFFICULTY] = 1, 1.2 * np.log(1 / share - 1) / layout.top_score**0.5
-        table[:, 2 : len(layout.named)] = [shape.centre for shape in layout.curve.shapes]
-        return np.where(np.isnan(self.fixed), table * layout.used, self.fixed)
+        return np.where(np.isnan(self.fixed), starting_items(self.layout, self.version.mean_score), self.fixed)
 
     def check_links(self) -> None:
         """Refuse a country that no common item, or no fixed one, ties to the rest."""
@@ -166,3 +170,12 @@ class Problem:
             raise FitError(
                 f"No item links {listing(self.countries[lost])} to the rest: all that could are flagged or left out."
             )
+
+
+def starting_items(layout: ItemLayout, mean_score: np.ndarray) -> np.ndarray:
+    """An item table that gives about the observed mean scores at a slope of 1."""
+    table = np.zeros(layout.used.shape)
+    table[:, SLOPE] = 1
+    table[:, DIFFICULTY] = 1.2 * np.log(1 / np.clip(mean_score, 0.005, 0.995) - 1) / layout.top_score**0.5
+    table[:, 2 : len(layout.named)] = [shape.centre for shape in layout.curve.shapes]
+    return table * layout.used

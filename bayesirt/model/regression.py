@@ -22,10 +22,14 @@ class Variable:
 
     name: str
     values: np.ndarray
+    cycle: np.ndarray
     is_group: bool = False
 
     def terms(self, students: np.ndarray, weight: np.ndarray) -> dict[str, np.ndarray]:
-        """Its regressors for some students. The first category is the reference."""
+        """Its regressors for some students. The first category is the reference.
+
+        A missing number takes its cycle's weighted mean, or 0 for a 0/1 variable, and gets an indicator.
+        """
         values = self.values[students]
         if values.dtype == object:
             missing = values == ""
@@ -37,19 +41,28 @@ class Variable:
             is_flag = levels == ["0", "1"]
             terms = {self.name if is_flag else f"{self.name}={level}": values == level for level in levels[1:]}
         else:
-            missing = np.isnan(values)
-            known = values[~missing]
-            filler = 0 if np.isin(known, (0, 1)).all() else np.average(known, weights=weight[~missing])
-            terms = {self.name: np.where(missing, filler, values)}
+            missing, filled = np.isnan(values), np.nan_to_num(values)
+            if not np.isin(filled, (0, 1)).all():
+                cycle, known = self.cycle[students], weight * ~missing
+                totals, sums = np.bincount(cycle, known), np.bincount(cycle, known * filled)
+                means = np.where(totals > 0, sums / np.maximum(totals, 1e-300), sums.sum() / totals.sum())
+                filled = np.where(missing, means[cycle], filled)
+            terms = {self.name: filled}
         return terms | ({f"{self.name} missing": missing} if missing.any() else {})
 
 
-def read_variables(data: Assessment, covariates: Sequence[str]) -> list[Variable]:
-    """The study's groups, then its other covariates. A column of text, or a pandas category, is categorical."""
-    groups = {data.column(name).name: name for name in data.settings.groups}
+def read_variables(data: Assessment, covariates: Sequence[str], groups: Sequence[str] = ()) -> list[Variable]:
+    """Groups, then its other covariates. A column of text, or a pandas category, is categorical."""
+    grouping = {data.column(name).name: name for name in groups}
     others = {data.column(name).name: name for name in covariates}
-    variables = [Variable(name, columns.labels(data.column(name)), is_group=True) for name in groups.values()]
-    variables += [Variable(name, _covariate(data.column(name))) for key, name in others.items() if key not in groups]
+    variables = [
+        Variable(name, columns.labels(data.column(name)), data.cycle_index, is_group=True) for name in grouping.values()
+    ]
+    variables += [
+        Variable(name, _covariate(data.column(name)), data.cycle_index)
+        for key, name in others.items()
+        if key not in grouping
+    ]
     for variable in variables:
         if pd.Series(variable.values).replace("", np.nan).isna().all():
             raise InputError(

@@ -41,15 +41,22 @@ class Version:
         return self.data.country_index[self.students]
 
     @cached_property
+    def cycle(self) -> np.ndarray:
+        return self.data.cycle_index[self.students]
+
+    @cached_property
     def rows(self) -> list[np.ndarray]:
         """Each country's rows of `scores`."""
         return np.split(np.argsort(self.country, kind="stable"), np.cumsum(np.bincount(self.country))[:-1])
 
     @cached_property
     def weight(self) -> np.ndarray:
-        """Weights that sum to each country's number of students."""
-        weight = self.data.dataset["weight"].values[self.students]
-        return weight * (np.bincount(self.country) / np.bincount(self.country, weight))[self.country]
+        """Weights that sum to the number of students of each country in each cycle."""
+        weight, sample = (
+            self.data.dataset["weight"].values[self.students],
+            self.country * (self.cycle.max() + 1) + self.cycle,
+        )
+        return weight * np.bincount(sample)[sample] / np.bincount(sample, weight)[sample]
 
     @cached_property
     def answers(self) -> np.ndarray:

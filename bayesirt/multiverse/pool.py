@@ -10,8 +10,6 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri, stdtrit
 
-from bayesirt.model.figures import FIGURE_NAMES
-
 MOST_POOLED_DRAWS = 40_000
 
 
@@ -102,7 +100,11 @@ class Pool:
     @cached_property
     def names(self) -> list[str]:
         """The figures that every fit has."""
-        return [name for name in FIGURE_NAMES if all(name in summary for summary in self._groups["summary"])]
+        return [
+            str(name)
+            for name in self._groups["summary"][0]
+            if all(name in summary for summary in self._groups["summary"])
+        ]
 
     @property
     def countries(self) -> np.ndarray:

@@ -29,7 +29,7 @@ from bayesirt.multiverse.store import Key, Store
 from bayesirt.multiverse.tables import TABLES, tidy_tables
 from bayesirt.multiverse.tasks import FACTS, Job, Outcome, perform, release
 from bayesirt.spec.curves import BUILT_IN, CURVES
-from bayesirt.spec.options import method_named
+from bayesirt.spec.options import methods_named
 from bayesirt.spec.study import Study
 
 PACKAGES = ("bayesirt", "pymc", "pytensor", "nutpie", "arviz", "numba", "numpy", "scipy", "pandas", "xarray")
@@ -63,7 +63,7 @@ def check_study(study: Study) -> None:
         resolve_priors(options.priors, model)
     for data in study.data.parts.values():
         PointScale.of(data, options)
-        read_variables(data, options.covariates)
+        read_variables(data, options.covariates, data.settings.groups)
         if len(data.countries) == 1 and not (data.settings.groups or options.fixed_items):
             raise InputError(
                 f"With one country ({data.countries[0]}) the scale fixes its mean and SD, so a multiverse says nothing. "
@@ -100,6 +100,7 @@ def slimmed(data: Assessment, study: Study, covariates: Sequence[str]) -> Assess
     """Without the background columns that no fit reads."""
     names = [
         *data.settings.groups,
+        *data.settings.domain_weights.values(),
         *covariates,
         *(study.options.scale.columns(study.data) if study.options.scale.match else ()),
     ]
@@ -144,6 +145,13 @@ class Run:
             raise RunError(
                 f"Cannot write to {self.store.folder}: {error.strerror or error}. Mend that and run again to resume."
             ) from None
+
+    def finished_methods(
+        self, earlier: dict[str, Any], asked: list[str], keys: Callable[[str], list[Key]]
+    ) -> list[str]:
+        """Other methods that an earlier run finished for these specifications: they stay in the tables."""
+        others = [method for method in earlier.get("plan", {}).get("methods", ()) if method not in asked]
+        return [method for method in others if self.store and all(map(self.store.has_fit, keys(method)))]
 
     def fits(
         self,
@@ -196,26 +204,17 @@ def labelled_if_simulated(tables: dict[str, pd.DataFrame], study: Study) -> dict
 
 
 def run_multiverse(study: Study, methods: Sequence[str], how: Execution) -> Results:
-    methods = list(dict.fromkeys(map(method_named, [methods] if isinstance(methods, str) else methods)))
-    if not methods:
-        raise InputError("Name at least one method.")
+    methods = methods_named(methods)
     check_study(study)
     options, models = study.options, study.multiverse.model
     parts = {part: slimmed(data, study, options.covariates) for part, data in study.data.parts.items()}
     plan = Plan(methods, list(parts), study.multiverse.levels, study.weights)
     manifest = base_manifest(study, how.seed, options.covariates, options.model_dump(), models)
-    manifest["identity"]["kind of analysis"] = manifest["kind"] = "multiverse"
-    manifest |= {"tables": list(TABLES), "plan": asdict(plan)}
+    manifest["identity"]["kind of analysis"] = "multiverse"
+    manifest |= {"kind": "multiverse", "tables": list(TABLES), "plan": asdict(plan)}
     run = Run(study, manifest, how)
     with run as earlier:
-        # A method that an earlier run finished for these specifications stays in the tables.
-        for method in earlier["plan"]["methods"] if earlier else ():
-            if (
-                method not in methods
-                and run.store
-                and all(map(run.store.has_fit, replace(plan, methods=[method]).fits))
-            ):
-                methods.append(method)
+        methods += run.finished_methods(earlier, methods, lambda method: replace(plan, methods=[method]).fits)
         job = Job(parts, options, how.seed, {name: CURVES[name] for name in models}, stored=run.store is not None)
         keys = [*plan.fits, *map(plan.facts, parts)]
         small = methods == ["ml"] and len(plan.specs) * study.data.dataset.sizes["student"] < SMALL_ML

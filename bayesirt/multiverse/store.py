@@ -16,7 +16,6 @@ import xarray as xr
 
 from bayesirt.data.assessment import Part
 from bayesirt.errors import InputError, listing
-from bayesirt.spec.factors import Spec
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -29,7 +28,7 @@ class Key(NamedTuple):
 
     method: str
     part: Part
-    spec: Spec
+    spec: Any  # a Spec or a TrendSpec
 
     @property
     def label(self) -> str:

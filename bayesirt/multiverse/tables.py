@@ -1,7 +1,7 @@
 """The tidy tables of a run. docs/outputs.md lists their columns."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -46,23 +46,23 @@ def tidy_tables(plan: Plan, fits: Fits) -> dict[str, pd.DataFrame]:
                 if method in ("advi", "laplace"):
                     own["checks"] = _check(pool.fits[pool.reference], fits[plan.check(part)])
             for name, table in own.items():
-                found[name].append(_with_keys(table, method, *part))
+                found[name].append(with_keys(table, method, *part))
         if "item_fit" in facts:
             found["item_fit"].append(
-                _with_keys(facts["item_fit"].dataset.to_dataframe().dropna().reset_index(), "ml", *part)
+                with_keys(facts["item_fit"].dataset.to_dataframe().dropna().reset_index(), "ml", *part)
             )
-    found["diagnostics"] = [_diagnostics(plan, fits)]
-    tables = {name: _stacked(found[name]) for name in TABLES}
+    found["diagnostics"] = [diagnostics({key: fits[key] for key in plan.fits}, plan.methods)]
+    tables = {name: stacked(found[name]) for name in TABLES}
     tables["compare"] = _compare(tables["estimates"])
     tables["estimates"] = tables["estimates"].drop(columns="mode", errors="ignore")
     return tables
 
 
-def _with_keys(table: pd.DataFrame, method: str, domain: str, cycle: str) -> pd.DataFrame:
+def with_keys(table: pd.DataFrame, method: str, domain: str, cycle: str) -> pd.DataFrame:
     return table.assign(method=method, domain=domain, cycle=cycle)[["method", "domain", "cycle", *table]]
 
 
-def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame(columns=["method", "domain", "cycle"])
     return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True).infer_objects()
@@ -148,16 +148,16 @@ def _check(approximate: xr.DataTree, exact: xr.DataTree) -> pd.DataFrame:
     return pd.DataFrame([row | {"agrees": False}])
 
 
-def _diagnostics(plan: Plan, fits: Fits) -> pd.DataFrame:
+def diagnostics(fits: Fits, methods: Sequence[str]) -> pd.DataFrame:
     rows = [
         {
             "method": key.method,
             **key.part._asdict(),
             **key.spec.levels,
-            "role": "fit" if key.method in plan.methods else "check",
+            "role": "fit" if key.method in methods else "check",
         }
         | {name: value for name, value in fits[key].attrs.items() if name not in ("seed", "scale", "sampling_error")}
-        for key in plan.fits
+        for key in fits
     ]
     table = pd.DataFrame(rows).astype({"converged": bool})
     return table.fillna({name: "" for name in ("method_used", "notes") if name in table})

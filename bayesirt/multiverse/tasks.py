@@ -60,15 +60,14 @@ def perform(job: Job, keys: list[Key], threads: int = 1) -> list[Outcome]:
             except InputError:
                 raise
             except Exception as error:
-                cause = (
-                    str(error)
-                    if isinstance(error, FitError)
-                    else "".join(traceback.format_exception_only(error)).strip()
-                )
-                attrs = {**key.spec.levels, "method": key.method, "converged": 0, "faults": cause}
-                tree = xr.DataTree(xr.Dataset(attrs=attrs))
+                tree = failure(key, error)
             outcomes.append(Outcome(key, tree, encode(tree) if job.stored else None))
     return outcomes
+
+
+def failure(key: Key, error: Exception) -> xr.DataTree:
+    cause = str(error) if isinstance(error, FitError) else "".join(traceback.format_exception_only(error)).strip()
+    return xr.DataTree(xr.Dataset(attrs={**key.spec.levels, "method": key.method, "converged": 0, "faults": cause}))
 
 
 def _fitter(job: Job, part: Part) -> Fitter:

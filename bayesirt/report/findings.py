@@ -6,6 +6,7 @@ import pandas as pd
 from bayesirt.errors import listing
 from bayesirt.multiverse.results import Stored
 from bayesirt.multiverse.tables import MOST_GAP, MOST_RATIO
+from bayesirt.trend.runner import TrendResults
 
 _NOT_NAMES = ("role", "method_used", "converged")
 
@@ -95,4 +96,30 @@ def health_findings(results: Stored) -> list[str]:
         ):
             if count := notes.str.contains(words).sum():
                 sentences.append(f"{count} fit(s) have {meaning}; see diagnostics.csv.")
+    return sentences
+
+
+def trend_findings(results: TrendResults) -> list[str]:
+    """For the run's first method: which changes are significant, and where the choice of trend decides that."""
+    table, method, sentences = results.table("significance"), results.plan.methods[0], []
+    for (domain, earlier, later), own in (
+        table[table["method"] == method].groupby(["domain", "from", "to"]) if len(table) else ()
+    ):
+        verdicts = (
+            own.assign(verdict=np.sign(own["z"]) * (own["p"] < 0.05)).groupby("country")["verdict"].agg(["min", "max"])
+        )
+        kinds = {
+            "a significant rise under every trend": verdicts["min"] > 0,
+            "a significant fall under every trend": verdicts["max"] < 0,
+            "significance depends on the choice of trend": verdicts["min"] != verdicts["max"],
+        }
+        found = [f"{words} for {listing(verdicts.index[mask])}" for words, mask in kinds.items() if mask.any()]
+        sentences.append(
+            f"{part_name(domain, f'{earlier} to {later}')}, at 5% with link error: {'; '.join(found) or 'no significant change'}."
+        )
+    for row in results.link_correlations().query("method == @method").to_dict("records"):
+        sentences.append(
+            f"{part_name(row['domain'], f'{row["from"]} to {row["to"]}')}: the link items' relative difficulty correlates "
+            f"{row['original_less_marginal']:.2f} with original less marginal."
+        )
     return sentences

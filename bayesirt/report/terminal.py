@@ -12,7 +12,8 @@ from rich.text import Text
 
 from bayesirt.multiverse import runner
 from bayesirt.multiverse.results import Results, Stored
-from bayesirt.report.findings import health_findings, model_error_findings, part_name
+from bayesirt.report.findings import health_findings, model_error_findings, part_name, trend_findings
+from bayesirt.trend.runner import TrendResults
 
 MOST_LINES = 25
 
@@ -97,4 +98,15 @@ def show_results(results: Results) -> None:
             shown = gaps[["country", "variable", "group", "versus", "composite", "total_se", "lower", "upper"]]
             show_table(shown.head(2 * MOST_LINES), f"Gaps {title}")
         say(*model_error_findings(summary, components), "")
+    show_ending(results)
+
+
+def show_trends(results: TrendResults) -> None:
+    say(*results.manifest["data"], "")
+    for key, table in results.trends().groupby(["method", "domain"], sort=False):
+        cells = table.assign(cell=[f"{row.estimate:.1f} ({row.total_se:.1f})" for row in table.itertuples()])
+        wide = cells.pivot(index=["country", "from", "to"], columns="trend", values="cell")[table["trend"].unique()]
+        title = f"Trends in points (total error) by {' '.join(key).strip()}{' (simulated data)' if results.simulated else ''}"
+        show_table(wide.reset_index(), title)
+    say(*trend_findings(results), "")
     show_ending(results)

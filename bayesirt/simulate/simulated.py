@@ -22,7 +22,7 @@ class Simulated:
 
     responses: pd.DataFrame
     items: pd.DataFrame
-    booklets: pd.DataFrame
+    booklets: pd.DataFrame | None
     truth: pd.DataFrame
     tables: dict[str, dict[str, Any]]
 
@@ -33,12 +33,13 @@ class Simulated:
 
     def write(self, folder: Path, *, overwrite: bool = False) -> Path:
         """Write the files and return the study file. Files that would change are kept, unless `overwrite`."""
-        files = {"path": "responses.parquet", "item_table": "items.csv", "booklet_table": "booklets.csv"}
+        files = {"path": "responses.parquet", "item_table": "items.csv"}
+        files |= {} if self.booklets is None else {"booklet_table": "booklets.csv"}
         tables = self.tables | {"data": files | self.tables["data"], "report": {"simulated": True}}
         contents = {
             "responses.parquet": self.responses.to_parquet(index=False),
             "items.csv": self.items.to_csv(index=False).encode(),
-            "booklets.csv": self.booklets.to_csv(index=False).encode(),
+            **({} if self.booklets is None else {"booklets.csv": self.booklets.to_csv(index=False).encode()}),
             "truth.csv": self.truth.to_csv(index=False).encode(),
             "study.toml": (
                 "# Simulated data. truth.csv holds the generating values.\n" + tomli_w.dumps(tables)

@@ -141,7 +141,9 @@ class Multiverse:
         """Refuse factors that the data cannot support."""
         for spec in self:
             spec.check(data)
-        if len(self.missing) > 1 and not (data.settings.omitted or data.settings.not_reached):
+        if len(self.missing) > 1 and not (
+            data.settings.omitted or data.settings.not_reached or data.dataset["responses"].min() < -1
+        ):
             raise InputError("The factor 'missing' needs 'omitted' or 'not_reached' codes in [data].")
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """Settings that all specifications of an analysis share: regression, scale, priors and sampler."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -19,6 +20,12 @@ def method_named(method: str) -> str:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     return method
+
+
+def methods_named(methods: str | Sequence[str]) -> list[str]:
+    if not methods:
+        raise InputError("Name at least one method.")
+    return list(dict.fromkeys(map(method_named, [methods] if isinstance(methods, str) else methods)))
 
 
 class Scale(Settings):

@@ -2,9 +2,11 @@
 
 import tomllib
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from pydantic import NonNegativeFloat
 
 from bayesirt.data.assessment import Assessment
@@ -14,11 +16,13 @@ from bayesirt.data.tables import read_text
 from bayesirt.errors import InputError, unknown
 from bayesirt.spec.factors import FACTORS, Multiverse, level_of
 from bayesirt.spec.options import Options, Scale
+from bayesirt.spec.trend import TrendSettings
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the named multiverses inside the package; a checkout holds them beside it.
 NAMED = _PACKAGE / "named" if (_PACKAGE / "named").is_dir() else _PACKAGE.parent / "models"
 TABLES = ("data", "multiverse", "trend", "scale", "priors", "report")
+PATH_KEYS = ("path", "item_table", "booklet_table", "renamed_items", "fixed_items")
 _OPTION_KEYS = [key for key in Options.model_fields if key not in ("scale", "priors")]
 
 
@@ -46,11 +50,12 @@ class Study:
     options: Options = field(default_factory=Options)
     weights: dict[str, dict[str, float]] = field(default_factory=dict)
     report: Report = field(default_factory=Report)
+    trend: TrendSettings = field(default_factory=TrendSettings)
 
     def __post_init__(self) -> None:
         for part in self.data.parts.values():
             self.multiverse.check(part)
-        for name in self.options.covariates:
+        for name in (*self.options.covariates, *self.trend.covariates):
             self.data.column(name)
         if isinstance(self.options.scale.match, tuple) and self.options.scale.match and len(self.data.domains) > 1:
             raise InputError('With several domains, give [scale] match for each, as in match = {reading = "PV*READ"}.')
@@ -70,19 +75,29 @@ class Study:
 
     def as_tables(self) -> dict[str, Any]:
         """The study as TOML tables, with every default filled in."""
-        data = self.data.settings.model_dump(exclude_none=True)
-        for key, value in data.items():
-            if key == "path" or key.endswith("_table"):
-                data[key] = str(value.resolve()) if isinstance(value, Path) else "(a DataFrame)"
+        data = _paths_as_text(self.data.settings.model_dump(exclude_none=True))
         options = self.options.model_dump(exclude_none=True)
         scale, priors = options.pop("scale"), options.pop("priors")
         return {
             "data": data,
             "multiverse": self.multiverse.levels | options | {"weights": self.weights},
+            "trend": self.trend.model_dump(exclude_none=True),
             "scale": scale,
             "priors": priors,
             "report": self.report.model_dump(exclude_none=True),
         }
+
+
+def _paths_as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _paths_as_text(own) for key, own in value.items()}
+    return (
+        str(value.resolve())
+        if isinstance(value, Path)
+        else "(a DataFrame)"
+        if isinstance(value, pd.DataFrame)
+        else value
+    )
 
 
 def load_study(path: str | Path) -> Study:
@@ -90,17 +105,19 @@ def load_study(path: str | Path) -> Study:
     path = Path(path)
     tables = _read_tables(path / "study.toml" if path.is_dir() else path)
     folder = path if path.is_dir() else path.parent
-    choices = tables.get("multiverse", {})
-    if "use" in choices:
-        named = {file.stem: file for file in sorted(NAMED.glob("*.toml"))}
-        choices = _read_tables(named[find(str(choices.pop("use")), named, "named multiverse")])["multiverse"] | choices
+    choices = _with_named("multiverse", tables)
     for key in choices:
         if key not in (known := [*FACTORS, *_OPTION_KEYS, "weights", "use"]):
             raise unknown("key in [multiverse]", key, known)
-    data = tables.get("data", {})
-    if not isinstance(data.get("path"), str):
-        raise InputError(f"{path.name} needs a [data] table whose 'path' names the file of responses.")
-    for table, key in ((data, "path"), (data, "item_table"), (data, "booklet_table"), (choices, "fixed_items")):
+    data, trend = tables.get("data", {}), _with_named("trend", tables)
+    cycles = data.get("cycles", {})
+    if not isinstance(cycles, dict) or not all(isinstance(own, dict) for own in cycles.values()):
+        raise InputError("Write each cycle as a table with its own 'path', as in [data.cycles.2009].")
+    if isinstance(data.get("path"), str) == bool(cycles):
+        raise InputError(
+            f"{path.name} needs a [data] table whose 'path' names the file of responses, or else [data.cycles]."
+        )
+    for table, key in product((data, choices, *cycles.values()), PATH_KEYS):
         if isinstance(table.get(key), str):
             table[key] = folder / Path(table[key].replace("\\", "/")).expanduser()
     multiverse = Multiverse(**{key: choices[key] for key in FACTORS if key in choices})
@@ -110,7 +127,18 @@ def load_study(path: str | Path) -> Study:
         priors=tables.get("priors", {}),
     )
     report = Report(**tables.get("report", {}))
-    return Study(Assessment.from_file(**data), multiverse, options, choices.get("weights", {}), report)
+    settings = TrendSettings(**trend)
+    assessment = Assessment.from_cycles(**data) if cycles else Assessment.from_file(**data)
+    return Study(assessment, multiverse, options, choices.get("weights", {}), report, settings)
+
+
+def _with_named(name: str, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """A table's keys, over those of the named multiverse that it says to `use`."""
+    table = dict(tables.get(name, {}))
+    if "use" not in table:
+        return table
+    named = {file.stem: own[name] for file in sorted(NAMED.glob("*.toml")) if name in (own := _read_tables(file))}
+    return named[find(str(table.pop("use")), named, f"name to use in [{name}]")] | table
 
 
 def _read_tables(path: Path) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,52 @@
+"""Putting cycles that were read from separate files side by side."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesirt.data.scoring import NOT_GIVEN
+from bayesirt.errors import InputError, listing
+
+
+def join_cycles(cycles: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    """Students one cycle after another. Items are matched by name, in any case."""
+    keys = ["item", "unit", "domain", "top_score"]
+    listed = pd.concat(pd.DataFrame({key: dataset[key].values for key in keys}) for dataset in cycles.values())
+    listed["key"] = listed["item"].str.casefold()
+    # A cycle that does not say an item's unit or domain takes another's word.
+    listed[["unit", "domain"]] = listed[["unit", "domain"]].mask(
+        listed[["unit", "domain"]].isin([""]) | listed[["unit", "domain"]].eq(listed["item"], axis=0)
+    )
+    grouped = listed.groupby("key", sort=False)
+    items = grouped.agg({"item": "first", "unit": "first", "domain": "first", "top_score": "max"})
+    unplaced = (grouped["domain"].nunique() > 1) | (items["domain"].isna() & items["domain"].notna().any())
+    if unplaced.any():
+        raise InputError(f"The cycles' item tables do not give {listing(items['item'][unplaced])} one domain.")
+    items = items.fillna({"unit": items["item"], "domain": ""})
+    replicates = max(dataset.sizes.get("replicate", 0) for dataset in cycles.values())
+    pieces = []
+    for name, dataset in cycles.items():
+        piece = dataset.drop_vars(keys[1:]).assign_coords(item=[item.casefold() for item in dataset["item"].values])
+        piece = piece.reindex(
+            item=items.index.to_numpy(object), fill_value={"responses": np.int8(NOT_GIVEN), "position": np.int8(0)}
+        )
+        factors = np.full((piece.sizes["student"], replicates), np.nan, np.float32)
+        if "replicate_factor" in piece:
+            factors[:, : piece.sizes["replicate"]] = piece["replicate_factor"]
+        piece = piece.drop_vars("replicate_factor", errors="ignore").assign(
+            replicate_factor=(("student", "replicate"), factors)
+        )
+        pieces.append(piece.assign_coords(cycle=("student", np.full(len(factors), name, dtype=object))))
+    if not all("position" in piece for piece in pieces):
+        pieces = [piece.drop_vars("position", errors="ignore") for piece in pieces]
+    labels = {key: ("item", items[key].to_numpy(np.int8 if key == "top_score" else object)) for key in keys}
+    return xr.concat(pieces, "student").assign_coords(labels)
+
+
+def join_columns(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Tables one below another. Columns are matched by name, in any case."""
+    spelling = {name.casefold(): name for table in reversed(tables) for name in table}
+    renamed = [table.rename(columns=lambda name: spelling[name.casefold()]) for table in tables]
+    return pd.concat([table.loc[:, ~table.columns.duplicated()] for table in renamed])

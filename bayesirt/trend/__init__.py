@@ -1,0 +1,1 @@
+"""Trends between cycles: linking, link errors and trend tables."""

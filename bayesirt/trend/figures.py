@@ -1,0 +1,233 @@
+"""Trends as figures: what the estimators report when the regression holds the cycle.
+
+A trend figure is labelled by its parameter and its two cycles, and is in points from the start.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.linalg import block_diag
+
+from bayesirt.model.figures import Figures, PointScale, derivative
+from bayesirt.model.problem import Sample
+from bayesirt.model.regression import Regression, Variable
+from bayesirt.model.version import Version
+from bayesirt.trend.panel import CYCLE, cycle_variable
+
+LATENT = PointScale(0.0, 1.0, None, "ability")
+SEPARATOR = "\t"
+SMOOTHED, OBSERVED, MISSING = "smoothed mean", "shift in ", "missing values of "
+
+
+def figure_label(parameter: str, earlier: str, later: str) -> str:
+    return SEPARATOR.join([parameter, earlier, later])
+
+
+def span_contrasts(cycles: Sequence[str], present: np.ndarray, parameter: str = "mean") -> dict[str, np.ndarray]:
+    """Weights on the cycles' levels for each pair of cycles and, from three on, for a least-squares line's rise."""
+    levels = np.eye(len(cycles))
+    spans = {
+        figure_label(parameter, cycles[one], cycles[other]): levels[other] - levels[one]
+        for one, other in combinations(present, 2)
+    }
+    if len(present) > 2 and parameter == "mean":
+        years = pd.to_numeric(pd.Series(cycles), errors="coerce").to_numpy()
+        time = (present if np.isnan(years).any() else years[present]).astype(float)
+        time -= time.mean()
+        spans[figure_label(SMOOTHED, cycles[present[0]], cycles[present[-1]])] = (
+            np.ptp(time) * time / (time @ time) @ levels[present]
+        )
+    return spans
+
+
+class Projection:
+    """One country's trends as the weighted least-squares regression of an outcome on the cycle and covariates.
+
+    The outcome is a plausible value, or the latent regression's prediction. Booklets and schools are never among
+    these terms, so what they add to a student's score stays in it.
+    """
+
+    def __init__(self, version: Version, country: int, covariates: Sequence[Variable]) -> None:
+        rows, cycles = version.rows[country], version.data.cycles
+        self.weight, cycle = version.weight[rows], version.cycle[rows]
+        regression = Regression.of([cycle_variable(version.data), *covariates], version.students[rows], self.weight)
+        self.terms, present = regression.for_mean, np.unique(cycle)
+        self.hat = np.linalg.solve((self.terms.T * self.weight) @ self.terms, self.terms.T)
+        # Each term's mean in each cycle; times its coefficient, that is what it adds to the cycle's level.
+        self.shares = np.eye(len(cycles))[cycle] / np.maximum(np.bincount(cycle, self.weight, len(cycles)), 1e-300)
+        self.means = (self.shares.T * self.weight) @ self.terms
+        self.cycle = cycle
+        names = ["", *regression.names]
+        parts = {"mean": np.array([name.startswith(f"{CYCLE}=") for name in names])}
+        for covariate in covariates:
+            parts[OBSERVED + covariate.name] = np.array(
+                [name == covariate.name or name.startswith(f"{covariate.name}=") for name in names]
+            )
+            parts[MISSING + covariate.name] = np.array([name == f"{covariate.name} missing" for name in names])
+        # A covariate's part is what holding it constant adds to the marginal trend.
+        rows_of = {
+            label: (contrast, terms * (1 if part == "mean" else -1))
+            for part, terms in parts.items()
+            if terms.any()
+            for label, contrast in span_contrasts(cycles, present, part).items()
+        }
+        self.labels = list(rows_of)
+        self.contrasts = np.array([contrast for contrast, _ in rows_of.values()]).reshape(-1, len(cycles))
+        self.chosen = np.array([terms for _, terms in rows_of.values()]).reshape(-1, len(names))
+        self.loadings = self.contrasts @ self.means * self.chosen
+
+    def __call__(self, outcome: np.ndarray) -> np.ndarray:
+        """The figures, for an outcome by student (first axis)."""
+        return self.loadings @ ((self.hat * self.weight) @ outcome)
+
+    def influence(self, outcome: np.ndarray) -> np.ndarray:
+        """Each student's influence on each figure, through the coefficients and through the terms' means."""
+        coefficients = (self.hat * self.weight) @ outcome
+        through_means = (
+            (self.terms - self.means[self.cycle]) @ (self.chosen * coefficients).T * (self.shares @ self.contrasts.T)
+        )
+        return (self.loadings @ self.hat).T * (outcome - self.terms @ coefficients)[:, None] + through_means
+
+    @property
+    def on_levels(self) -> np.ndarray:
+        """How each figure moves with an error in the cycles' levels: covariates' parts do not."""
+        return self.contrasts * (self.chosen.max(axis=1, initial=0) > 0)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class TrendFigures(Figures):
+    """What trends in means and in spreads share. `unit` is points for a unit of ability."""
+
+    unit: float
+
+    @property
+    def labels(self) -> list[list[str]]:
+        """Each country's."""
+        raise NotImplementedError
+
+    @cached_property
+    def country_of(self) -> np.ndarray:
+        return np.repeat(np.arange(self.countries), [len(own) for own in self.labels])
+
+    @cached_property
+    def kind(self) -> np.ndarray:
+        return np.full(len(self.country_of), "coefficient")
+
+    @cached_property
+    def design_degrees_of_freedom(self) -> np.ndarray:
+        version = self.version
+        own = [
+            version.data.design.degrees_of_freedom(version.students[rows], version.weight[rows])
+            for rows in version.rows
+        ]
+        return np.take(own, self.country_of)
+
+    def points(self, raw: np.ndarray) -> np.ndarray:
+        return raw.copy()
+
+    def labelled(self, values: np.ndarray, *dims: str) -> xr.Dataset:
+        place, labels = pd.factorize(np.array([label for own in self.labels for label in own], dtype=object))
+        table = np.full((*values.shape[:-1], self.countries, len(labels)), np.nan, values.dtype)
+        table[..., self.country_of, place] = values
+        return xr.Dataset(
+            {"trend": ((*dims, "country", "figure"), table)}, {"country": self.version.data.countries, "figure": labels}
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class MeanTrends(TrendFigures):
+    """Trends in the mean, adjusted for `covariates`, with each covariate's part in the adjustment."""
+
+    covariates: Sequence[Variable]
+
+    @cached_property
+    def projections(self) -> list[Projection]:
+        return [Projection(self.version, country, self.covariates) for country in range(self.countries)]
+
+    @property
+    def labels(self) -> list[list[str]]:
+        return [projection.labels for projection in self.projections]
+
+    @cached_property
+    def _loadings(self) -> np.ndarray:
+        each = zip(self.projections, self.regressions, strict=True)
+        return self.unit * block_diag(
+            *(np.pad(project(own.for_mean), ((0, 0), (0, own.for_sd.shape[1]))) for project, own in each)
+        )
+
+    def raw(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients @ self._loadings.T
+
+    def composition_influence(self, coefficients: np.ndarray, country: int) -> np.ndarray:
+        terms, start = self.regressions[country].for_mean, self.starts[country]
+        return self.unit * self.projections[country].influence(terms @ coefficients[start : start + terms.shape[1]])
+
+
+@dataclass(frozen=True, eq=False)
+class SpreadTrends(TrendFigures):
+    """Trends in the SD and in the gaps between groups. The variables make each cycle, and each group in it, a population."""
+
+    @cached_property
+    def levels(self) -> Figures:
+        return Figures(self.version, self.variables, self.regressions, self.scale)
+
+    @cached_property
+    def _contrasts(self) -> list[dict[str, np.ndarray]]:
+        """For each country and label, weights on the populations' means and SDs."""
+        populations, cycles = self.levels.populations, self.version.data.cycles
+        size = len(populations)
+        found: list[dict[str, np.ndarray]] = []
+        for country in range(self.countries):
+            place = {own.group: at for at, own in enumerate(populations) if own.country == country}
+
+            def level(group: str, sd: bool = False, place: dict[str, int] = place) -> np.ndarray:
+                return np.eye(1, 2 * size, place[group] + sd * size)[0] if group in place else np.full(2 * size, np.nan)
+
+            series = {"sd": [level(f"{CYCLE}={cycle}", sd=True) for cycle in cycles]}
+            for name in (variable.name for variable in self.variables if variable.is_group and variable.name != CYCLE):
+                groups = dict.fromkeys(group.split(SEPARATOR)[1] for group in place if group.startswith(f"{name}="))
+                for one, other in combinations(groups, 2):
+                    gaps = [
+                        level(f"{name}={cycle}{SEPARATOR}{other}") - level(f"{name}={cycle}{SEPARATOR}{one}")
+                        for cycle in cycles
+                    ]
+                    series[f"gap in {name}: {other} - {one}"] = gaps
+            found.append({})
+            for parameter, weights in series.items():
+                spans = span_contrasts(cycles, np.flatnonzero(np.isfinite(weights).all(axis=1)), parameter)
+                found[-1] |= {label: contrast @ np.nan_to_num(weights) for label, contrast in spans.items()}
+        return found
+
+    @property
+    def labels(self) -> list[list[str]]:
+        return [list(own) for own in self._contrasts]
+
+    def _of_levels(self, raw: np.ndarray) -> np.ndarray:
+        size = len(self.levels.populations)
+        weights = np.array([row for own in self._contrasts for row in own.values()])
+        return self.unit * np.concatenate([raw[..., :size], np.exp(raw[..., size : 2 * size])], axis=-1) @ weights.T
+
+    def raw(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._of_levels(self.levels.raw(coefficients))
+
+    def composition_influence(self, coefficients: np.ndarray, country: int) -> np.ndarray:
+        raw = self.levels.raw(coefficients)
+        response = derivative(self._of_levels, raw, np.eye(len(raw))[self.levels.country_of == country])
+        return self.levels.composition_influence(coefficients, country) @ response[:, self.country_of == country]
+
+
+@dataclass(frozen=True, eq=False)
+class TrendSample(Sample):
+    """A sample whose figures are trends."""
+
+    make_figures: Callable[..., TrendFigures]
+
+    @cached_property
+    def figures(self) -> Any:
+        return self.make_figures(self.version, self.variables, self.regressions, LATENT)
