@@ -2,8 +2,10 @@
 
 import argparse
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
+import altair as alt
 import pandas as pd
 
 import bayesirt as bi
@@ -67,7 +69,7 @@ def main() -> int:
     parser.add_argument(
         "--calibration-sample", type=int, nargs="?", const=996, help="students a country; the paper's is 996"
     )
-    parser.add_argument("--countries", nargs=2, help="those of Figures 1 and 2; default: the most and least sensitive")
+    parser.add_argument("--countries", nargs="+", default=["AUT", "ESP", "NLD", "USA"], help="those of Figures 1 and 2")
     arguments = parser.parse_args()
     methods, out = arguments.method or ["ml", "advi"], arguments.out
 
@@ -88,12 +90,10 @@ def main() -> int:
     for number, table in sorted(tables.items()):
         print(f"\nTable {number}. {label}\n{table.round(2).to_string()}")
         bi.save_table(table.round(3), out / f"table-{number}.csv", simulated=results.simulated)
-    sensitivity = summary.query("parameter == 'mean'").groupby("country")["model_error"].mean()
-    for number, country in enumerate(arguments.countries or [sensitivity.idxmax(), sensitivity.idxmin()], start=1):
-        for method in methods:
-            bi.plot_specification_curve(results, country, method=method).save(
-                out / f"figure-{number}-{method}.png", scale_factor=2
-            )
+    countries = [name for name in arguments.countries if name in study.data.countries] or study.data.countries[:4]
+    for (number, parameter), method in product(enumerate(("mean", "sd"), start=1), methods):
+        panels = [bi.plot_specification_curve(results, name, method=method, parameter=parameter) for name in countries]
+        alt.concat(*panels, columns=2).save(out / f"figure-{number}-{method}.png")
     print(f"\n{results}\nTables and figures are in {out}")
     return 3 if len(results.failures()) else 0
 

@@ -12,6 +12,11 @@ _MODULES = {
     "data.assessment": ("Assessment",),
     "errors": ("FitError", "InputError", "RunError"),
     "multiverse.results": ("Results",),
+    "report.export": ("save_table",),
+    "report.plots": (
+        "plot_covariate_split", "plot_dif", "plot_item", "plot_league", "plot_link_difficulty", "plot_methods",
+        "plot_specification_curve", "plot_trend_z_scores", "plot_variance_components",
+    ),
     "simulate.pisa2000_2003": ("simulate_pisa2000_2003",),
     "simulate.pisa2018": ("Effects", "simulate_pisa2018"),
     "simulate.simulated": ("published",),

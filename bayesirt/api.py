@@ -21,7 +21,7 @@ from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.priors import resolve_priors
 from bayesirt.multiverse import comparisons
 from bayesirt.multiverse.pool import Pool
-from bayesirt.multiverse.results import Results
+from bayesirt.multiverse.results import Results, Stored
 from bayesirt.multiverse.runner import Execution, run_multiverse
 from bayesirt.multiverse.store import Store
 from bayesirt.report.terminal import progress_bar
@@ -137,6 +137,14 @@ def plausible_values(
     return reduce(pd.DataFrame.combine_first, tables)[names]
 
 
+def _reported[T: Stored](results: T) -> T:
+    if results.folder:
+        from bayesirt.report.page import write_report  # the chart library is slow to import
+
+        write_report(results)
+    return results
+
+
 def run(
     study: Study | str | Path,
     methods: Sequence[str] = ("advi", "ml"),
@@ -156,7 +164,7 @@ def run(
     """
     study = study if isinstance(study, Study) else load_study(study)
     with progress_bar("Fitting", shown=progress) as advance:
-        return run_multiverse(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance))
+        return _reported(run_multiverse(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance)))
 
 
 def run_trends(
@@ -173,7 +181,9 @@ def run_trends(
     """Estimate each country's trends between the study's cycles, in each domain. The arguments are those of `run`."""
     study = study if isinstance(study, Study) else load_study(study)
     with progress_bar("Fitting", shown=progress) as advance:
-        return trend_runner.run_trends(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance))
+        return _reported(
+            trend_runner.run_trends(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance))
+        )
 
 
 def open_results(folder: str | Path) -> Results | TrendResults:

@@ -71,6 +71,14 @@ def _simulate(arguments: argparse.Namespace) -> int:
     return DONE
 
 
+def _report(arguments: argparse.Namespace) -> int:
+    from bayesirt.report.page import write_report
+
+    write_report(bi.open_results(arguments.folder))
+    print(f"Wrote {arguments.folder / 'report.html'}")
+    return DONE
+
+
 def _whole_number(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0")
@@ -123,6 +131,9 @@ def _parser() -> argparse.ArgumentParser:
     simulate.add_argument("name", choices=["pisa2018", "pisa2000-2003"])
     simulate.add_argument("--students", type=_whole_number, metavar="N", help="in all countries together")
     seeded(simulate)
+    command("report", _report, "write report.html again from stored results").add_argument(
+        "folder", type=Path, metavar="DIR"
+    )
     return parser
 
 

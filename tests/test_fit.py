@@ -29,7 +29,7 @@ def trees(data):
 def test_every_method_gives_a_tree_that_arviz_reads_on_the_papers_scale(trees, method):
     tree = trees[method]
     summary = az.summary(tree, var_names=["country_mean", "country_sd"], round_to="none")
-    assert summary.index[0] == "country_mean[ALB]" and tree.attrs["method_used"] == method
+    assert summary.index[0] == "country_mean[ALB]" and tree.attrs["method"] == method
     np.testing.assert_allclose(summary[["mean", "sd"]].T, figures(tree, "summary")[:2], rtol=1e-3)
     mean, sd = np.split(figures(tree, "posterior"), 2, axis=-1)
     np.testing.assert_allclose(mean.mean(axis=-1), 500, atol=1e-4)
@@ -37,9 +37,11 @@ def test_every_method_gives_a_tree_that_arviz_reads_on_the_papers_scale(trees, m
     np.testing.assert_allclose(figures(tree, "summary")[0], figures(trees["ml"], "summary")[0], atol=4)
 
 
-@pytest.mark.parametrize("method", ["laplace", "advi"])
-def test_approximations_agree_with_nuts(trees, method):
-    found = agreement(trees[method], trees["nuts"])
+@pytest.mark.parametrize(("method", "spec"), [("laplace", NO_DIF), ("advi", bi.Spec())])
+def test_approximations_agree_with_nuts(data, method, spec):
+    approximate = bi.fit(data, spec, method)
+    assert approximate.attrs["method_used"] == method
+    found = agreement(approximate, bi.fit(data, spec, "nuts"))
     assert found["largest_gap"] < 0.25 and found["least_sd_ratio"] > 0.85 and found["greatest_sd_ratio"] < 1.15
 
 

@@ -14,12 +14,12 @@ MULTIVERSE = bi.Multiverse(model=["2PL", "1PL"], dif=["rmsd:0.08", "none"], posi
 
 @pytest.fixture(scope="module")
 def results(data):
-    return bi.run(bi.Study(data, MULTIVERSE), ["ml", "laplace"], workers=1)
+    return bi.run(bi.Study(data, MULTIVERSE), ["ml", "advi"], workers=1)
 
 
 def test_the_summary_follows_its_definitions(results):
-    summary = results.summary().query("method == 'laplace'")
-    fits = [results.fit(spec, "laplace") for spec in MULTIVERSE]
+    summary = results.summary().query("method == 'advi'")
+    fits = [results.fit(spec, "advi") for spec in MULTIVERSE]
     estimate, se = np.array([figures(fit, "summary")[:2] for fit in fits]).swapaxes(0, 1)
     deviations = np.array([figures(fit, "deviations") for fit in fits])
     sampling = np.square(deviations.mean(axis=0)).sum(axis=0)
@@ -39,8 +39,8 @@ def test_the_summary_follows_its_definitions(results):
 
 
 def test_the_pooled_posterior_is_the_mixture(results):
-    summary = results.summary().query("method == 'laplace'")
-    pooled = az.summary(results.pooled("laplace"), round_to="none")
+    summary = results.summary().query("method == 'advi'")
+    pooled = az.summary(results.pooled("advi"), round_to="none")
     np.testing.assert_allclose(pooled[["mean", "sd"]], summary[["composite", "total_se"]], rtol=2e-3)
 
 
@@ -85,7 +85,7 @@ def test_variance_components_of_known_effects_with_a_failed_cell():
 
 
 def test_ranks_differences_percentiles_and_shares(results):
-    tree = results.fit(method="laplace")
+    tree = results.fit(method="advi")
     mean, sd = np.split(figures(tree, "posterior").reshape(-1, 8).astype(float), 2, axis=1)
     assert bi.ranks(tree).query("country == 'ALB' and parameter == 'mean'")[
         ["among", "rank", "lower", "upper"]

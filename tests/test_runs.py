@@ -60,7 +60,11 @@ def wait_until(condition):
 def start_run(study_file, out, *more):
     arguments = ["run", study_file, "--out", out, "--method", "ml", *more]
     return psutil.Popen(
-        [sys.executable, "-m", "bayesirt", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "bayesirt", *arguments],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

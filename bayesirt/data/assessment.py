@@ -1,6 +1,7 @@
 """`Assessment`: checked responses with their students, items and survey design."""
 
 import hashlib
+import html
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from bayesirt.data.design import Design, survey_design
 from bayesirt.data.items import item_positions, item_table
 from bayesirt.data.joining import join_columns, join_cycles
 from bayesirt.data.links import items_seen, unlinked
-from bayesirt.data.scoring import NOT_GIVEN, score_items
+from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED, score_items
 from bayesirt.data.settings import Cell, DataSettings
 from bayesirt.data.students import read_students, read_weights, replicate_columns
 from bayesirt.data.tables import read_table
@@ -102,9 +103,9 @@ class Assessment:
             labels = dataset["booklet"].values, dataset["cycle"].values
             positions = item_positions(settings.booklet_table, *labels, list(items["item"]), scores != NOT_GIVEN)
             dataset["position"] = ("student", "item"), positions
-        background = background.loc[frame.index]
-        order = _fixed_order(dataset)
-        data = cls(dataset.isel(student=order), background.iloc[order], settings)._without_the_uninformative()
+        data = cls(dataset, background.loc[frame.index], settings)._without_the_uninformative()
+        order = _fixed_order(data.dataset)
+        data = replace(data, dataset=data.dataset.isel(student=order), background=data.background.iloc[order])
         for name in settings.domain_weights if whole else ():
             columns.find(name, data.domains, "domain in 'domain_weights'")
         for part in data.parts.values():
@@ -245,6 +246,26 @@ class Assessment:
             plain = pd.util.hash_array(values.astype(object)) if values.dtype.kind in "OUT" else values
             digest.update(f"{name}{values.shape}".encode() + np.ascontiguousarray(plain).tobytes())
         return digest.hexdigest()
+
+    def by_country(self) -> pd.DataFrame:
+        """Students, schools, items given and the shares of missing answers, for each country and cycle."""
+        responses = self.dataset["responses"].values
+        kinds = {
+            "answers": responses != NOT_GIVEN,
+            "omitted": responses == OMITTED,
+            "not_reached": responses == NOT_REACHED,
+        }
+        counts = pd.DataFrame({name: mask.sum(axis=1) for name, mask in kinds.items()} | {"school": self.school_index})
+        grouped = counts.groupby([pd.Index(self.dataset[key].values, name=key) for key in ("country", "cycle")])
+        totals = grouped[list(kinds)].sum()
+        table = pd.DataFrame({"students": grouped.size(), "schools": grouped["school"].nunique()})
+        table["items"] = (items_seen(grouped.ngroup().to_numpy(), kinds["answers"], len(table)) > 0).sum(axis=1)
+        shares = {f"{name} %": 100 * totals[name] / totals["answers"] for name in ("omitted", "not_reached")}
+        return table.assign(**shares).reset_index().drop(columns=[] if self.cycles[0] else "cycle")
+
+    def _repr_html_(self) -> str:
+        table = self.by_country().to_html(index=False, float_format="{:.1f}".format, max_rows=12)
+        return f"<pre>{html.escape(repr(self))}</pre>{table}"
 
     def __repr__(self) -> str:
         sizes = self.dataset.sizes

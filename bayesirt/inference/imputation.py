@@ -106,21 +106,25 @@ class _Level:
     def __init__(self, terms: np.ndarray, acts: np.ndarray, weight: np.ndarray, stratum: np.ndarray) -> None:
         domains, self.acts = acts.shape[1], np.flatnonzero(acts)
         self.terms, self.weight = terms, weight / weight.mean()
-        self.strata = [np.flatnonzero(stratum == one) for one in range(stratum.max() + 1)]
+        self.strata = (
+            [np.flatnonzero(stratum == one) for one in range(stratum.max() + 1)] if stratum.any() else [np.s_[:]]
+        )
         self.weighted = [terms[rows].T * self.weight[rows] for rows in self.strata]
-        self.grams = [weighted @ terms[rows] for weighted, rows in zip(self.weighted, self.strata, strict=True)]
+        term, self.domain = np.nonzero(acts)
+        grams = np.array([weighted @ terms[rows] for weighted, rows in zip(self.weighted, self.strata, strict=True)])
+        self.grams, self.prior = grams[:, term[:, None], term], np.eye(len(term)) / 25
         self.precisions = np.array([np.eye(domains) * 2] * len(self.strata))
-        self.predicted = np.zeros((len(terms), domains))
+        self.predicted, self.below = np.zeros((len(terms), domains)), np.tri(domains, k=-1)
 
     def update(self, outcome: np.ndarray, rng: np.random.Generator) -> None:
         domains, size = outcome.shape[1], self.terms.shape[1] * outcome.shape[1]
         if size:
-            information = sum(map(np.kron, self.grams, self.precisions)) + np.eye(size) / 25
+            information = (self.grams * self.precisions[:, self.domain[:, None], self.domain]).sum(axis=0) + self.prior
             pulled = sum(
                 weighted @ outcome[rows] @ own
                 for weighted, rows, own in zip(self.weighted, self.strata, self.precisions, strict=True)
             )
-            root, coefficients = np.linalg.cholesky(information[np.ix_(self.acts, self.acts)]), np.zeros(size)
+            root, coefficients = np.linalg.cholesky(information), np.zeros(size)
             drawn = np.ravel(pulled)[self.acts] + root @ rng.standard_normal(len(root))
             coefficients[self.acts] = cho_solve((root, True), drawn, check_finite=False)
             self.predicted = self.terms @ coefficients.reshape(-1, domains)
@@ -128,7 +132,7 @@ class _Level:
         for place, rows in enumerate(self.strata):
             own, weight = residuals[rows], self.weight[rows]
             # A Wishart draw by Bartlett's decomposition.
-            bartlett = np.tril(rng.standard_normal((domains, domains)), -1)
+            bartlett = rng.standard_normal((domains, domains)) * self.below
             bartlett += np.diag(np.sqrt(rng.chisquare(weight.sum() + domains + 1 - np.arange(domains))))
             root = np.linalg.cholesky(np.linalg.inv((own.T * weight) @ own + 0.05 * np.eye(domains))) @ bartlett
             self.precisions[place] = root @ root.T

@@ -109,7 +109,10 @@ def record_outcomes(estimate: Estimate, fits: dict[str, Maximum], items: np.ndar
         on_items, on_terms = fit.likelihood.split(fit.spread(fit.on_bound))
         stalled += [name] * (not fit.converged)
         errors = fit.likelihood.split(fit.spread(np.sqrt(fit.inverse.diagonal())))[1]
-        unbounded += [name] * bool(on_terms.any() or errors.max() > UNDETERMINED)
+        bounded += [f"a category's effect in {name}"] * bool(on_terms[1 : fit.likelihood.mean_terms].any())
+        unbounded += [name] * bool(
+            on_terms[0] or on_terms[fit.likelihood.mean_terms :].any() or errors.max() > UNDETERMINED
+        )
         bounded += [f"{item} in {name}" for item in items[on_items.any(axis=1)]]
     if stalled:
         estimate.faults.append(f"The optimiser did not converge for {listing(stalled)}.")

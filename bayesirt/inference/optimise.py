@@ -16,6 +16,8 @@ NEAR, SMALL_STEP = 3e-3, 0.03
 ROUNDS, STEPS_A_ROUND, GRIDS = 60, 25, 5
 SLOPE_BOUND, INTERCEPT_BOUND = 10.0, 30.0
 LOG_SD_BOUND = 3.0
+# The effect of a category whose few students got everything wrong has no maximum.
+CATEGORY_BOUND = 5.0
 
 
 class Freedom(NamedTuple):
@@ -43,9 +45,11 @@ class Freedom(NamedTuple):
         entries, numbers = np.unique(owner[free], return_inverse=True)
         column = np.full(len(free), -1)
         column[free] = numbers
-        for_terms = np.where(
-            np.arange(likelihood.terms.shape[1]) < likelihood.mean_terms, INTERCEPT_BOUND, LOG_SD_BOUND
-        )
+        regressors, cut = likelihood.terms[:, 1 : likelihood.mean_terms], likelihood.mean_terms
+        for_terms = np.where(np.arange(likelihood.terms.shape[1]) < cut, INTERCEPT_BOUND, LOG_SD_BOUND)
+        for place, values in enumerate(regressors.T, start=1):
+            if len(np.unique(values)) <= 3:
+                for_terms[place] = CATEGORY_BOUND / np.ptp(values)
         lower, upper = (
             np.concatenate([np.tile(bound, len(items)), sign * for_terms])[entries]
             for sign, bound in zip((-1, 1), _item_bounds(layout), strict=True)

@@ -178,13 +178,13 @@ class Figures:
 
     @cached_property
     def design_degrees_of_freedom(self) -> np.ndarray:
-        """Of each figure's sampling variance. An SD's rests on squares, whose heavier tails cost it half."""
+        """Of each figure's sampling variance. An SD's rests on squares, whose heavier tails cost it up to half."""
         version = self.version
         rows = [version.rows[country][members] for country, _, members in self.populations]
         own = np.array(
             [version.data.design.degrees_of_freedom(version.students[one], version.weight[one]) for one in rows]
         )
-        return np.concatenate([own, np.maximum(own / 2, 1), own[self.country_of[2 * len(own) :]]])
+        return np.concatenate([own, np.minimum(own / 2 + 2.5, own), own[self.country_of[2 * len(own) :]]])
 
     def raw(self, coefficients: np.ndarray) -> np.ndarray:
         slopes = coefficients[..., [term[2] for term in self._terms]] / [term[3] for term in self._terms]

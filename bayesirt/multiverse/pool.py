@@ -131,7 +131,8 @@ class Pool:
             dims = [dim for dim in variable.dims if dim in self._labels]
             if len(dims) > 1:
                 variable = dataset[name].reindex({dims[1]: self._labels[str(dims[1])]}).variable
-            found.append(variable.values.reshape(-1, np.prod(variable.shape[-len(dims) :])))
+            # One memory layout, so that fresh and stored fits sum in the same order.
+            found.append(np.ascontiguousarray(variable.values).reshape(-1, np.prod(variable.shape[-len(dims) :])))
         return found
 
     def statistic(self, name: str, statistic: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """`Results`: the fits and tables of a run, in memory or in a folder."""
 
+import html
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,10 @@ class Stored:
         """The fits that failed or did not converge. They are in no other table, and in no pool."""
         table = self.diagnostics()
         return table[~table["converged"]].dropna(axis="columns", how="all")
+
+    def _repr_html_(self) -> str:
+        main = self.table("summary" if "summary" in self.table_names else "trends")
+        return f"<pre>{html.escape(repr(self))}</pre>{main.to_html(index=False, float_format='{:.1f}'.format, max_rows=12)}"
 
     def _tree(self, key: Key) -> xr.DataTree:
         if key not in self._fits and self.store:

@@ -17,7 +17,7 @@ from bayesirt.spec.factors import FACTORS
 
 TABLES = (
     "estimates", "summary", "variance_components", "ranks", "differences", "groups", "coefficients", "compare",
-    "item_fit", "item_parameters", "diagnostics", "checks",
+    "item_fit", "item_curves", "item_parameters", "diagnostics", "checks",
 )  # fmt: skip
 # How far an approximation may be from NUTS: in posterior SDs for a mean, and as a share for an SD.
 MOST_GAP, MOST_RATIO = 0.25, 0.15
@@ -48,9 +48,10 @@ def tidy_tables(plan: Plan, fits: Fits) -> dict[str, pd.DataFrame]:
             for name, table in own.items():
                 found[name].append(with_keys(table, method, *part))
         if "item_fit" in facts:
-            found["item_fit"].append(
-                with_keys(facts["item_fit"].dataset.to_dataframe().dropna().reset_index(), "ml", *part)
-            )
+            for name, variables in (("item_fit", ["answers", "rmsd", "md"]), ("item_curves", ["expected", "observed"])):
+                order = ["country", "item", "ability"][: facts["item_fit"][variables[0]].ndim]
+                table = facts["item_fit"].to_dataset()[variables].to_dataframe(order).dropna().reset_index()
+                found[name].append(with_keys(table, "ml", *part))
     found["diagnostics"] = [diagnostics({key: fits[key] for key in plan.fits}, plan.methods)]
     tables = {name: stacked(found[name]) for name in TABLES}
     tables["compare"] = _compare(tables["estimates"])
@@ -65,7 +66,8 @@ def with_keys(table: pd.DataFrame, method: str, domain: str, cycle: str) -> pd.D
 def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame(columns=["method", "domain", "cycle"])
-    return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True).infer_objects()
+    table = pd.concat([table for table in tables if len(table)] or tables, ignore_index=True).infer_objects()
+    return table.set_axis(table.columns.astype("str").rename(None), axis="columns")
 
 
 def _estimates(pool: Pool) -> pd.DataFrame:

@@ -15,6 +15,13 @@ def part_name(domain: str, cycle: str = "") -> str:
     return f"{domain} {cycle}".strip()
 
 
+def means_of(table: pd.DataFrame, key: tuple[str, str, str]) -> pd.DataFrame:
+    """The rows about means for one method, domain and cycle."""
+    return table[
+        (table[["method", "domain", "cycle", "parameter"]].to_numpy() == np.array([*key, "mean"], object)).all(axis=1)
+    ]
+
+
 def _root_mean_square(values: pd.Series) -> float:
     return float(np.sqrt((values**2).mean()))
 
@@ -92,7 +99,7 @@ def health_findings(results: Stored) -> list[str]:
         notes = diagnostics["notes"]
         for words, meaning in (
             ("were not flagged", "cells with under 100 answers, which are never flagged"),
-            ("ran to their bounds", "item parameters on a bound, which counts as converged"),
+            ("ran to their bounds", "parameters on a bound, which counts as converged"),
         ):
             if count := notes.str.contains(words).sum():
                 sentences.append(f"{count} fit(s) have {meaning}; see diagnostics.csv.")

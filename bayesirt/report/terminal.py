@@ -12,7 +12,7 @@ from rich.text import Text
 
 from bayesirt.multiverse import runner
 from bayesirt.multiverse.results import Results, Stored
-from bayesirt.report.findings import health_findings, model_error_findings, part_name, trend_findings
+from bayesirt.report.findings import health_findings, means_of, model_error_findings, part_name, trend_findings
 from bayesirt.trend.runner import TrendResults
 
 MOST_LINES = 25
@@ -61,7 +61,9 @@ def show_ending(results: Stored) -> None:
     for part, scale in results.manifest["scales"].items():
         say(f"Scale{f' of {part}' if part else ''}: {scale}.")
     if results.folder:
-        say(f"Results{' (simulated data)' if results.simulated else ''} are in {results.folder}")
+        say(
+            f"Results{' (simulated data)' if results.simulated else ''} are in {results.folder}; open report.html there."
+        )
 
 
 def show_results(results: Results) -> None:
@@ -70,9 +72,7 @@ def show_results(results: Results) -> None:
     tables = [results.table(name) for name in ("summary", "variance_components", "ranks", "groups")]
     keys = ["method", "domain", "cycle"]
     for key, _ in tables[0].groupby(keys, sort=False):
-        summary, components, ranks, groups = (
-            table[(table[keys] == key).all(axis=1) & (table["parameter"] == "mean")] for table in tables
-        )
+        summary, components, ranks, groups = (means_of(table, key) for table in tables)
         title = f"by {key[0]} {part_name(*key[1:])}".strip() + label
         if summary["composite_se"].max() > 1e-3:
             league = summary.assign(ranks=[f"{row.lower}-{row.upper}" for row in ranks.itertuples()])

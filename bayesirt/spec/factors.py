@@ -6,6 +6,8 @@ from dataclasses import astuple, dataclass
 from itertools import product
 from typing import Any
 
+import pandas as pd
+
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.columns import code, find
 from bayesirt.data.settings import as_list
@@ -145,6 +147,11 @@ class Multiverse:
             data.settings.omitted or data.settings.not_reached or data.dataset["responses"].min() < -1
         ):
             raise InputError("The factor 'missing' needs 'omitted' or 'not_reached' codes in [data].")
+
+    def _repr_html_(self) -> str:
+        rows = [(factor, levels[0], ", ".join(levels[1:])) for factor, levels in self.levels.items()]
+        table = pd.DataFrame(rows, columns=["factor", "reference", "other levels"]).to_html(index=False)
+        return f"<p>Multiverse of {len(self)} specification(s)</p>{table}"
 
     def __repr__(self) -> str:
         lines = [f"  {factor}: {', '.join(levels)}" for factor, levels in self.levels.items()]
