@@ -10,8 +10,10 @@ _MODULES = {
         "predictive_weights", "ranks", "run", "run_trends", "shares_above",
     ),
     "data.assessment": ("Assessment",),
+    "data.values": ("describe_values",),
     "errors": ("FitError", "InputError", "RunError"),
     "multiverse.results": ("Results",),
+    "official.importer": ("import_files",),
     "report.export": ("save_table",),
     "report.plots": (
         "plot_covariate_split", "plot_dif", "plot_item", "plot_league", "plot_link_difficulty", "plot_methods",

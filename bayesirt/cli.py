@@ -71,6 +71,33 @@ def _simulate(arguments: argparse.Namespace) -> int:
     return DONE
 
 
+def _check(arguments: argparse.Namespace) -> int:
+    from bayesirt.report.checked import describe_study
+
+    for text in describe_study(bi.load_study(arguments.study)):
+        print(text)
+    return DONE
+
+
+def _import(arguments: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    choices = {
+        name: [word for text in getattr(arguments, name) for word in text.split(",")]
+        for name in ("domains", "countries", "booklets")
+    }
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("", total=None)
+        study = bi.import_files(
+            arguments.files, arguments.out, preset=arguments.preset, mode=arguments.mode,
+            progress=lambda step: bar.update(task, description=step), **choices,
+        )  # fmt: skip
+    print(*study.notes, f"Wrote {study.path}", sep="\n")
+    return DONE
+
+
 def _report(arguments: argparse.Namespace) -> int:
     from bayesirt.report.page import write_report
 
@@ -127,6 +154,23 @@ def _parser() -> argparse.ArgumentParser:
     trend = command("trend", _trend, "estimate trends between a study's cycles")
     trend.add_argument("study", type=Path, metavar="STUDY")
     fitting(trend)
+    command("check", _check, "say what a study's files hold and what is wrong; fit nothing").add_argument(
+        "study", type=Path, metavar="STUDY"
+    )
+    official = command("import", _import, "turn official PISA, TIMSS or PIRLS files into a study")
+    official.add_argument("files", nargs="+", type=Path, metavar="FILE", help="data and syntax files, zips or folders")
+    official.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    for flag, name in (("domain", "domains"), ("country", "countries"), ("booklet", "booklets")):
+        official.add_argument(
+            f"--{flag}",
+            dest=name,
+            action="append",
+            default=[],
+            metavar=flag.upper(),
+            help="may be repeated; default all",
+        )
+    official.add_argument("--mode", choices=["computer", "paper"])
+    official.add_argument("--preset", help="a named selection: robitzsch-2022")
     simulate = command("simulate", _simulate, "write a simulated study with its true values")
     simulate.add_argument("name", choices=["pisa2018", "pisa2000-2003"])
     simulate.add_argument("--students", type=_whole_number, metavar="N", help="in all countries together")

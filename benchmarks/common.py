@@ -1,6 +1,7 @@
 """What the benchmarks and validation studies share."""
 
 import os
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,13 @@ def timed[T](work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
         result = work()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def run_r(script: str, *arguments: object) -> list[float]:
+    """The numbers that an R script beside this file prints, on one thread."""
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    command = ["Rscript", Path(__file__).with_name(script), *map(str, arguments)]
+    return [float(word) for word in subprocess.check_output(command, env=one_thread).splitlines()[-1].split()]
 
 
 def figures(tree: xr.DataTree, group: str) -> np.ndarray:

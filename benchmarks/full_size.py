@@ -17,6 +17,7 @@ import psutil
 
 import bayesirt as bi
 from bayesirt.model.version import data_version
+from benchmarks.common import run_r
 
 
 def command(*arguments: object) -> tuple[float, float]:
@@ -42,12 +43,7 @@ def tam_seconds(study: bi.Study, folder: Path) -> float:
     frame = pd.DataFrame({"country": full.country, "weight": students["weight"]})
     frame["replicate"] = students["weight"] * students["replicate_factor"][:, 0]
     frame.join(pd.DataFrame(full.scores).where(full.scores >= 0).astype("Int8")).to_csv(folder / "tam.csv", index=False)
-    script = Path(__file__).with_name("tam_multiverse.R")
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    printed = subprocess.run(
-        ["Rscript", script, folder / "tam.csv"], capture_output=True, check=True, env=one_thread
-    ).stdout
-    calibration, countries = map(float, printed.split())
+    calibration, countries = run_r("tam_multiverse.R", folder / "tam.csv")
     versions = product(levels.missing, levels.items, levels.positions)
     size = sum(data_version(data, *version).answers.sum() for version in versions) / full.answers.sum()
     print(

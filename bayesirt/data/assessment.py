@@ -17,10 +17,11 @@ from bayesirt.data.design import Design, survey_design
 from bayesirt.data.items import item_positions, item_table
 from bayesirt.data.joining import join_columns, join_cycles
 from bayesirt.data.links import items_seen, unlinked
+from bayesirt.data.long import widened
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED, score_items
-from bayesirt.data.settings import Cell, DataSettings
+from bayesirt.data.settings import Cell, DataSettings, as_list
 from bayesirt.data.students import read_students, read_weights, replicate_columns
-from bayesirt.data.tables import read_table
+from bayesirt.data.tables import read_table, without_missing_codes
 from bayesirt.errors import InputError, listing
 
 
@@ -58,7 +59,7 @@ class Assessment:
 
     @classmethod
     def from_file(cls, path: str | Path, **keys: Any) -> Self:
-        """Read a CSV, TSV or Parquet file with one row a student; keywords as in `from_frame`."""
+        """Read a CSV, TSV, Excel, Parquet, SPSS or Stata file; keywords as in `from_frame`."""
         return cls._from_file(DataSettings(path=Path(path), **keys))
 
     @classmethod
@@ -72,12 +73,13 @@ class Assessment:
         dataset = join_cycles({name: data.dataset for name, data in read.items()})
         background = join_columns([data.background for data in read.values()])
         notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
-        return cls(dataset, background, settings, notes)
+        by_domain = {domain: column for own in each.values() for domain, column in own.domain_weights.items()}
+        return cls(dataset, background, settings.replace(domain_weights=by_domain), notes)
 
     @classmethod
     def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
         assert settings.path
-        frame = read_table(settings.path, [*settings.named_columns(), *settings.items[:20]])
+        frame = read_table(settings.path, [*settings.named_columns(), *settings.items[:20], settings.item_column or ""])
         try:
             return cls._read(frame, settings, whole=whole)
         except InputError as error:
@@ -87,9 +89,14 @@ class Assessment:
     def _read(cls, frame: pd.DataFrame, settings: DataSettings, *, whole: bool = True) -> Self:
         if frame.empty:
             raise InputError("The table has no students.")
+        listed = settings
+        if settings.item_column:
+            frame, names = widened(frame, settings)
+            listed = settings if settings.items or settings.item_table is not None else settings.replace(items=names)
         replicates = replicate_columns(frame, settings)
         taken = {columns.find(name, frame) for name in settings.named_columns()} | set(replicates)
-        items = item_table(settings, [name for name in frame if name not in taken], whole=whole)
+        items = item_table(listed, [name for name in frame if name not in taken], whole=whole)
+        frame = without_missing_codes(frame, but=items["column"])
         background = frame.drop(columns=[*items["column"], *replicates])
         frame, items, cells = _apply_exclusions(frame, items, settings)
         dataset = read_students(frame, settings)
@@ -182,10 +189,12 @@ class Assessment:
 
     @property
     def is_adaptive(self) -> bool:
-        adaptive = self.settings.adaptive
-        if isinstance(adaptive, bool):
-            return adaptive
-        return bool({name.casefold() for name in adaptive} & {name.casefold() for name in self.domains})
+        """Whether the test was adaptive in any of these domains and cycles."""
+        shared, domains = self.settings.adaptive, {name.casefold() for name in self.domains}
+        each = [self.settings.cycles.get(cycle, {}).get("adaptive", shared) for cycle in self.cycles]
+        return any(
+            own if isinstance(own, bool) else domains & {name.casefold() for name in as_list(own)} for own in each
+        )
 
     @cached_property
     def design(self) -> Design:

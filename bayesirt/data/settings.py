@@ -61,6 +61,8 @@ class DataSettings(Settings):
 
     path: Path | None = None
     items: Names = ()
+    item_column: str | None = None
+    score_column: str | None = None
     item_table: Table | None = None
     omitted: Names = ()
     not_reached: Names = ()
@@ -89,11 +91,14 @@ class DataSettings(Settings):
     def _check_combinations(self) -> Self:
         if self.cycles:
             return self  # each cycle's own keys are checked when it is read
-        if not self.items and self.item_table is None:
+        if not self.items and self.item_table is None and not self.item_column:
             raise InputError("Say which columns are items, with 'items' (a glob or a list) or 'item_table'.")
         needs = [
             ("replicate_weights", "replicate_method"),
             ("replicate_weights", "weight"),
+            ("item_column", "score_column"),
+            ("score_column", "item_column"),
+            ("item_column", "student"),
             ("jk_zone", "jk_rep"),
             ("jk_rep", "jk_zone"),
             ("booklet_table", "booklet"),

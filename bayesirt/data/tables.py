@@ -3,8 +3,7 @@
 import csv
 import io
 import re
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
@@ -34,14 +33,61 @@ def read_table(source: Path | pd.DataFrame, expected: Sequence[str]) -> pd.DataF
     if not source.is_file():
         raise InputError(f"There is no file {source}.")
     try:
-        if source.suffix.lower() in (".parquet", ".pq"):
-            return _tidy(pd.read_parquet(source))
-        return _tidy(_read_delimited(read_text(source), expected))
-    except (OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
+        return _tidy(READERS.get(source.suffix.lower(), _read_delimited)(source, expected))
+    except ImportError:
+        raise
+    except Exception as error:  # each format's library has errors of its own
         raise InputError(f"Cannot read {source}: {error}") from None
 
 
-def _read_delimited(text: str, expected: Sequence[str]) -> pd.DataFrame:
+def write_new_files(folder: Path, contents: Mapping[str, bytes], *, overwrite: bool = False) -> None:
+    """Write all the files, or none if one of them exists with other content."""
+    for name, content in contents.items():
+        if not overwrite and (folder / name).exists() and (folder / name).read_bytes() != content:
+            raise InputError(f"{folder / name} exists with other content. Choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        (folder / name).write_bytes(content)
+
+
+def _read_workbook(path: Path, expected: Sequence[str]) -> pd.DataFrame:
+    """The sheet, and the row in it, that is most like the header."""
+    sheets = pd.read_excel(
+        path, sheet_name=None, header=None, dtype=object, keep_default_na=False, na_values=[""], engine="calamine"
+    )
+    rows = [(name, row) for name, sheet in sheets.items() for row in range(min(len(sheet), TITLE_LINES))]
+    name, row = max(
+        rows, key=lambda own: _header_likeness("\t".join(map(str, sheets[own[0]].iloc[own[1]].dropna())), expected)
+    )
+    return sheets[name].iloc[row + 1 :].set_axis(sheets[name].iloc[row].fillna(""), axis="columns").infer_objects()
+
+
+def _read_statistical(path: Path, expected: Sequence[str]) -> pd.DataFrame:
+    """SPSS or Stata. Missing codes are kept, since an item's say why the answer is missing; `attrs` lists them."""
+    import pyreadstat
+
+    frame, meta = (pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav)(
+        path, user_missing=True
+    )
+    ranges = {name: [(own["lo"], own["hi"]) for own in each] for name, each in meta.missing_ranges.items()}
+    frame.attrs["missing"] = ranges | {
+        name: [(own, own) for own in each] for name, each in meta.missing_user_values.items()
+    }
+    return frame
+
+
+def without_missing_codes(frame: pd.DataFrame, but: Iterable[str]) -> pd.DataFrame:
+    """Blank what an SPSS or Stata file declares missing, in all columns `but` the items."""
+    declared, frame = frame.attrs.get("missing", {}), frame.copy(deep=False)
+    frame.attrs = {}
+    for name in set(declared) & set(frame) - set(but):
+        for low, high in declared[name]:
+            frame[name] = frame[name].mask(frame[name] == low if low == high else frame[name].between(low, high))
+    return frame
+
+
+def _read_delimited(path: Path, expected: Sequence[str]) -> pd.DataFrame:
+    text = read_text(path)
     lines = list(islice(io.StringIO(text[:4_000_000], newline=None), TITLE_LINES))
     if not any(line.strip() for line in lines):
         raise InputError("it is empty, or not text.")
@@ -67,7 +113,7 @@ def _read_delimited(text: str, expected: Sequence[str]) -> pd.DataFrame:
 
 def _header_likeness(line: str, expected: Sequence[str]) -> tuple[int, bool]:
     cells = [cell.strip().strip('"').strip().casefold() for cell in re.split(f"[{SEPARATORS}]", line)]
-    found = sum(any(fnmatchcase(cell, name.casefold()) for cell in cells) for name in expected)
+    found = sum(any(fnmatchcase(cell, name.casefold()) for cell in cells) for name in expected if name)
     return found, len(cells) > 1
 
 
@@ -79,3 +125,10 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)).loc[:, frame.columns != ""]
     filled = frame.notna().any(axis="columns")
     return frame if filled.all() else frame[filled]
+
+
+READERS: dict[str, Callable[[Path, Sequence[str]], pd.DataFrame]] = {
+    **dict.fromkeys((".parquet", ".pq"), lambda path, _: pd.read_parquet(path)),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _read_workbook),
+    **dict.fromkeys((".sav", ".zsav", ".dta"), _read_statistical),
+}

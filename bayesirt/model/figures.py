@@ -97,6 +97,8 @@ class PointScale:
 
 def _official_moments(data: Assessment, names: Sequence[str], share: np.ndarray) -> tuple[float, float]:
     values = np.column_stack([columns.numbers(data.background[name]) for name in names])
+    # Cycles differ in their number of plausible values.
+    values = values[:, np.isfinite(values).any(axis=0)] if np.isfinite(values).any() else values
     weight = data.dataset["weight"].values * np.isfinite(values).all(axis=1)
     totals = np.bincount(data.country_index, weight)
     if (totals[share > 0] == 0).any():

@@ -19,9 +19,8 @@ from bayesirt.data.assessment import Assessment
 from bayesirt.errors import InputError, RunError
 from bayesirt.likelihood.logits import curve_fingerprint
 from bayesirt.likelihood.threads import using_threads
+from bayesirt.model.checks import check_study, suspect_keys
 from bayesirt.model.figures import PointScale
-from bayesirt.model.priors import resolve_priors
-from bayesirt.model.regression import read_variables
 from bayesirt.multiverse import executors
 from bayesirt.multiverse.plan import Plan
 from bayesirt.multiverse.results import Results
@@ -56,21 +55,6 @@ class Execution:
             raise InputError(f"'workers' must be at least 1, not {self.workers}.")
 
 
-def check_study(study: Study) -> None:
-    """Refuse, before any fit, what would fail in all of them."""
-    options = study.options
-    for model in study.multiverse.model:
-        resolve_priors(options.priors, model)
-    for data in study.data.parts.values():
-        PointScale.of(data, options)
-        read_variables(data, options.covariates, data.settings.groups)
-        if len(data.countries) == 1 and not (data.settings.groups or options.fixed_items):
-            raise InputError(
-                f"With one country ({data.countries[0]}) the scale fixes its mean and SD, so a multiverse says nothing. "
-                "Name 'groups' or 'fixed_items', or run a trend."
-            )
-
-
 def base_manifest(
     study: Study, seed: int, covariates: Sequence[str], settings: dict[str, Any], models: Sequence[str]
 ) -> dict[str, Any]:
@@ -92,7 +76,10 @@ def base_manifest(
         "identity": identity,
         "versions": {name: version(name) for name in PACKAGES},
         "report": study.report.model_dump(),
-        "data": repr(data).splitlines(),
+        "data": [
+            *repr(data).splitlines(),
+            *dict.fromkeys(note for part in data.parts.values() for note in suspect_keys(part)),
+        ],
     }
 
 

@@ -20,7 +20,7 @@ RED, BLUE, GREY, ORANGE, GREEN, PURPLE, SKY = (
     "#56B4E9",
 )
 WIDTH = 640
-BELOW = alt.Legend(orient="bottom", title=None, labelLimit=260)
+BELOW = alt.Legend(orient="bottom", title=None, labelLimit=260, symbolOpacity=1)
 
 
 class View(NamedTuple):
@@ -195,7 +195,7 @@ def _methods(data: Any, results: Any) -> Any:
 
 def _z_scores(data: Any, results: Any) -> Any:
     """As in Gebhardt and Adams (2007), whose z-scores leave out link error."""
-    trends = list(results.plan.trends)
+    trends = list(results.trends()["trend"].unique())
     points = (
         alt.Chart(data)
         .mark_point(size=55, strokeWidth=1.6)

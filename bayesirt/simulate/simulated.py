@@ -8,7 +8,7 @@ import pandas as pd
 import tomli_w
 
 from bayesirt.data.assessment import Assessment
-from bayesirt.errors import InputError
+from bayesirt.data.tables import write_new_files
 
 
 def published(name: str) -> pd.DataFrame:
@@ -45,10 +45,5 @@ class Simulated:
                 "# Simulated data. truth.csv holds the generating values.\n" + tomli_w.dumps(tables)
             ).encode(),
         }
-        for name, content in contents.items():
-            if not overwrite and (folder / name).exists() and (folder / name).read_bytes() != content:
-                raise InputError(f"{folder / name} exists and differs from this simulation. Choose another folder.")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in contents.items():
-            (folder / name).write_bytes(content)
+        write_new_files(folder, contents, overwrite=overwrite)
         return folder / "study.toml"

@@ -107,9 +107,7 @@ class Panel:
         """With no labels where booklet effects are off, or the test is adaptive. Special booklets always keep theirs."""
         data, special = self.data, special_booklets(self.data)
         labels = data.dataset["booklet"].values
-        adaptive = [name for name, own in data.settings.cycles.items() if own.get("adaptive")]
-        applies = self.settings.booklet_effects and not data.is_adaptive
-        applies = (applies & ~np.isin(data.dataset["cycle"].values, adaptive)) | pd.Index(labels).str.casefold().isin(
+        applies = (self.settings.booklet_effects and not data.is_adaptive) | pd.Index(labels).str.casefold().isin(
             special
         )
         return Booklets("booklet", np.where(applies, labels, ""), data.cycle_index, special=special)

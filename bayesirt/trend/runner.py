@@ -113,8 +113,7 @@ def trend_domains(study: Study) -> tuple[dict[Part, Assessment], list[str]]:
         if cycles.min() < 2:
             notes.append(f"Left out{where}, being in one cycle only: {listing(cycles.index[cycles < 2])}.")
             own = own.select(countries=cycles.index[cycles > 1])
-        adaptive = own.is_adaptive or any(keys.get("adaptive") for keys in data.settings.cycles.values())
-        if adaptive and "link" in settings.items:
+        if own.is_adaptive and "link" in settings.items:
             raise InputError(
                 f"items = 'link' cannot be used with an adaptive test{where}: "
                 "dropping the answers that routed a student biases the rest."

@@ -1,0 +1,45 @@
+"""Tables with a row for each answer, turned into a row for each student."""
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.data import columns
+from bayesirt.data.settings import DataSettings
+from bayesirt.errors import InputError
+
+
+def widened(frame: pd.DataFrame, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
+    """The wide table and its items. Columns that vary within a student, such as response times, are dropped."""
+    assert settings.item_column and settings.score_column
+    item, score = (frame[columns.find(name, frame)] for name in (settings.item_column, settings.score_column))
+    keys = [
+        columns.find(name, frame)
+        for name in (settings.cycle, settings.country, settings.school, settings.student)
+        if name
+    ]
+    labels = pd.DataFrame({name: columns.labels(frame[name], verbatim=True) for name in keys})
+    student = labels.groupby(keys, sort=False).ngroup().to_numpy()
+    number, names = pd.factorize(columns.required_labels(item, verbatim=True))
+    repeated = pd.Series(student * len(names) + number).duplicated().to_numpy()
+    if repeated.any():
+        raise InputError(
+            f"Data row {frame.index[repeated][0]} gives a student a second answer to '{names[number[repeated][0]]}'. "
+            "Remove the repeats, or name the 'school' or 'cycle' that tells the students apart."
+        )
+    others = frame.drop(columns=[item.name, score.name])
+    varying = [
+        name for name, count in others.groupby(student).nunique().max().items() if count > 1 and name not in keys
+    ]
+    for name in set(varying) & {columns.find(own, frame) for own in settings.named_columns()}:
+        raise InputError(f"Column '{name}' has more than one value for some student.")
+    students = (
+        others.drop(columns=varying)
+        .groupby(student)
+        .first()
+        .set_axis(frame.index[np.unique(student, return_index=True)[1]])
+    )
+    cells = np.full((len(students), len(names)), None, dtype=object)
+    cells[student, number] = score.to_numpy(object)
+    wide = pd.concat([students, pd.DataFrame(cells, students.index, names)], axis="columns")
+    wide.attrs = frame.attrs
+    return wide, list(names)

@@ -1,0 +1,39 @@
+"""What would make every fit of a multiverse fail, found before any is tried."""
+
+import numpy as np
+
+from bayesirt.data.assessment import Assessment
+from bayesirt.errors import InputError, listing
+from bayesirt.model.figures import PointScale
+from bayesirt.model.priors import resolve_priors
+from bayesirt.model.regression import read_variables
+from bayesirt.spec.study import Study
+
+
+def check_study(study: Study) -> None:
+    options = study.options
+    for model in study.multiverse.model:
+        resolve_priors(options.priors, model)
+    for data in study.data.parts.values():
+        PointScale.of(data, options)
+        read_variables(data, options.covariates, data.settings.groups)
+        if len(data.countries) == 1 and not (data.settings.groups or options.fixed_items):
+            raise InputError(
+                f"With one country ({data.countries[0]}) the scale fixes its mean and SD, so a multiverse says nothing. "
+                "Name 'groups' or 'fixed_items', or run a trend."
+            )
+
+
+def suspect_keys(data: Assessment) -> list[str]:
+    """A note on items that students who do well on the rest tend to get wrong. Adaptive routing has that effect anyway."""
+    scores = data.dataset["responses"].values[:: max(data.dataset.sizes["student"] // 50_000, 1)]
+    given = scores >= 0
+    values = np.maximum(scores, 0).astype(np.float32)
+    centred = (values - values.sum(axis=0) / np.maximum(given.sum(axis=0), 1)) * given
+    products = centred * (centred.sum(axis=1, keepdims=True) - centred)
+    against = products.sum(axis=0) < -3 * np.sqrt(np.square(products).sum(axis=0))
+    if data.is_adaptive or not against.any():
+        return []
+    return [
+        f"Students who do well on other items tend to get {listing(data.items[against])} wrong. Check the key, or list it under 'exclude'."
+    ]

@@ -1,0 +1,45 @@
+"""From official response codes to scores. Codes are read by their labels, never by their numbers."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.data.columns import code
+from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
+from bayesirt.errors import InputError, listing
+
+FULL = 100
+# The first pattern that a label matches decides. An invalid or multiple response is a wrong one.
+_MEANINGS = (
+    (r"not\s*reached", NOT_REACHED),
+    (r"not\s*(applicable|admin)|^n/?a$|valid skip", NOT_GIVEN),
+    (r"no response|missing|omitted", OMITTED),
+    (r"invalid|multiple|^m/r$|crossed|interpretable|two or more|no credit|incorrect|score 0", 0),
+    (r"partial|score 1", 1),
+    (r"score 2", 2),
+    (r"full credit|correct", FULL),
+)
+
+
+def meaning(label: str) -> int | None:
+    return next((score for pattern, score in _MEANINGS if re.search(pattern, label.strip(), re.IGNORECASE)), None)
+
+
+def credit_by_label(labels: Mapping[str, str]) -> dict[str, int]:
+    """Full credit is 2 where a label gives partial credit, else 1."""
+    found = {value: score for value, label in labels.items() if (score := meaning(label)) is not None}
+    full = 2 if 1 in found.values() else 1
+    return {value: full if score == FULL else score for value, score in found.items()}
+
+
+def scored(column: pd.Series, credit: Mapping[str, int], file: str) -> np.ndarray:
+    """An empty cell was not administered. A code without a meaning is refused."""
+    index, values = pd.factorize(column)
+    codes = [code(value) for value in values]
+    if strange := [value for value in codes if value and value not in credit]:
+        raise InputError(
+            f"{file}: the item {column.name} has the code {listing(strange)}, and no label says what credit that earns."
+        )
+    return np.array([credit.get(value, NOT_GIVEN) for value in codes] + [NOT_GIVEN], np.int8)[index]

@@ -1,0 +1,178 @@
+"""Official data files behind one interface: columns by upper-case name, with their labels and missing codes."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import rdata
+
+from bayesirt.data.columns import code
+from bayesirt.data.tables import read_table
+from bayesirt.errors import InputError, listing
+from bayesirt.official.syntax import Syntax, is_syntax, parse_syntax
+
+# SPSS files are read a set of columns at a time, so many cells in all.
+CELLS_A_PASS = 200_000_000
+Columns = Iterator[tuple[str, pd.Series]]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """`names` holds every name by which the file's cycle can be told. Codes are spelled as `columns.code` does."""
+
+    name: str
+    names: str
+    labels: dict[str, str]
+    read: Callable[[Sequence[str]], Columns]
+    values: dict[str, dict[str, str]] = field(default_factory=dict)
+    missing: dict[str, set[str]] = field(default_factory=dict)
+
+
+def _spss(path: Path) -> Source:
+    def load(**options: Any) -> tuple[Any, Any]:
+        try:
+            # Without `user_missing`, omitted, not reached and not administered would all be NaN.
+            return pyreadstat.read_sav(path, user_missing=True, disable_datetime_conversion=True, **options)
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+            raise InputError(f"Cannot read {path.name}: {error}") from None
+
+    meta = load(metadataonly=True)[1]
+    spelling = {name.upper(): name for name in meta.column_names}
+
+    def read(names: Sequence[str]) -> Columns:
+        for some in batched(names, max(CELLS_A_PASS // max(meta.number_rows or 600_000, 1), 1)):
+            found = load(usecols=[spelling[name] for name in some], output_format="dict")[0]
+            for name in some:
+                yield name, pd.Series(found.pop(spelling[name]), name=name)
+
+    return Source(
+        path.name,
+        path.name,
+        {name.upper(): label or "" for name, label in meta.column_names_to_labels.items()},
+        read,
+        {
+            name.upper(): {code(value): label for value, label in own.items()}
+            for name, own in meta.variable_value_labels.items()
+        },
+        {
+            name.upper(): {code(bounds[end]) for bounds in own for end in ("lo", "hi")}
+            for name, own in meta.missing_ranges.items()
+        },
+    )
+
+
+def _r_data(path: Path) -> Source:
+    """A data frame that R's haven read from SPSS: labels are its columns' attributes."""
+
+    def with_attributes(values: Any, attributes: dict[str, Any]) -> Any:
+        return values, attributes
+
+    constructors = dict.fromkeys(("haven_labelled_spss", "haven_labelled"), with_attributes)
+    constructors |= dict.fromkeys(("tbl_df", "tbl", "data.frame"), lambda columns, _: columns)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            (frame,) = rdata.read_rda(path, constructor_dict=constructors).values()
+        table = {str(name).upper(): own if isinstance(own, tuple) else (own, {}) for name, own in frame.items()}
+    except Exception as error:  # rdata raises many kinds on a damaged file
+        raise InputError(f"Cannot read {path.name} as one R data frame: {error}") from None
+    coded = {name: attributes["labels"] for name, (_, attributes) in table.items() if "labels" in attributes}
+    return Source(
+        path.name,
+        path.name,
+        {name: str(attributes.get("label", [""])[0]) for name, (_, attributes) in table.items()},
+        lambda names: ((name, pd.Series(table[name][0], name=name)) for name in names),
+        {
+            name: dict(zip(map(code, own.values), map(str, own[own.dims[0]].values), strict=True))
+            for name, own in coded.items()
+        },
+        {name: set(map(code, attributes.get("na_values", ()))) for name, (_, attributes) in table.items()},
+    )
+
+
+def _fixed_width(path: Path, syntax: Syntax, syntax_name: str) -> Source:
+    def read(names: Sequence[str]) -> Columns:
+        with path.open("rb") as file:
+            lines = [line for raw in file if (line := raw.rstrip(b"\r\n\x1a"))]
+        width = max(own.stop for own in syntax.fields.values())
+        # The last field may run past the end of the line, but a line that lacks a field in use is damaged.
+        needed = max(syntax.fields[name].start for name in names if syntax.fields[name].stop < width or len(names) == 1)
+        if not lines or max(map(len, lines)) <= needed or max(map(len, lines)) > width + 20:
+            raise InputError(
+                f"The lines of {path.name} do not have the {width} characters that {syntax_name} describes."
+            )
+        if len(lines[-1]) <= needed < min(map(len, lines[:-1]), default=0):
+            raise InputError(f"{path.name} ends in the middle of a line. Download it again.")
+        table = np.array(lines, dtype=f"S{width}").view(np.uint8).reshape(len(lines), width)
+        del lines
+        for name in names:
+            start, stop, decimals = syntax.fields[name]
+            distinct, index = np.unique(
+                np.ascontiguousarray(table[:, start:stop]).view(f"S{stop - start}")[:, 0], return_inverse=True
+            )
+            texts = [text.decode("cp1252", "replace").strip() for text in distinct]
+            if decimals:
+                declared = syntax.missing.get(name, ())
+                texts = [
+                    str(int(text) / 10**decimals) if text.isdecimal() and code(text) not in declared else text
+                    for text in texts
+                ]
+            number, categories = pd.factorize(pd.Series(texts).replace("", None))
+            yield name, pd.Series(pd.Categorical.from_codes(number[index], categories), name=name)
+
+    names = f"{path.name} {syntax_name} {syntax.data_file}"
+    return Source(path.name, names, dict.fromkeys(syntax.fields, ""), read, syntax.values, syntax.missing)
+
+
+def _plain_table(path: Path) -> Source:
+    frame = read_table(path, ["cnt", "w_fstuwt", "escs_trend"]).rename(columns=str.upper).reset_index(drop=True)
+    return Source(path.name, path.name, dict.fromkeys(frame, ""), lambda names: ((name, frame[name]) for name in names))
+
+
+def open_sources(paths: Sequence[Path]) -> list[Source]:
+    """Each fixed-width file is paired with the syntax that names it."""
+    sources, syntaxes, texts = [], {}, []
+    readers = {
+        ".sav": _spss,
+        ".rdata": _r_data,
+        ".rda": _r_data,
+        ".csv": _plain_table,
+        ".gz": _plain_table,
+        ".parquet": _plain_table,
+    }
+    for path in paths:
+        if reader := readers.get(path.suffix.lower()):
+            sources.append(reader(path))
+        elif path.stat().st_size < 2_000_000 and is_syntax(text := path.read_text("cp1252", "replace")):
+            try:
+                syntaxes[path.name] = parse_syntax(text)
+            except InputError as error:
+                raise InputError(f"Cannot read the syntax {path.name}. {error}") from None
+        elif "readme" not in path.name.lower():
+            texts.append(path)
+    for path in texts:
+        # The OECD's files and syntax carry different version suffixes, as in _v2 and _v4.
+        own = [name for name, syntax in syntaxes.items() if _stem(syntax.data_file) == _stem(path.name)]
+        own = own or (list(syntaxes) if len(texts) == len(syntaxes) == 1 else [])
+        if not own:
+            known = (
+                f" The syntax given describes: {listing(syntax.data_file for syntax in syntaxes.values())}."
+                if syntaxes
+                else ""
+            )
+            raise InputError(
+                f"{path.name} is no SPSS or R data file, and no SPSS syntax file given describes it.{known}"
+            )
+        sources.append(_fixed_width(path, syntaxes[own[0]], own[0]))
+    return sources
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(_v\d+)?\.\w+$", "", name.lower())

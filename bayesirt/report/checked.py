@@ -1,0 +1,48 @@
+"""What `bayesirt check` says."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bayesirt.data.links import items_seen
+from bayesirt.data.scoring import NOT_GIVEN
+from bayesirt.errors import InputError, listing
+from bayesirt.model.checks import check_study, suspect_keys
+from bayesirt.spec.study import Study
+
+
+def describe_study(study: Study) -> Iterator[str]:
+    """What was read, piece by piece. Raises `InputError` at the end if no command could run the study."""
+    data = study.data
+    yield f"{data!r}{'\nThese data are simulated.' * study.report.simulated}\n"
+    yield data.by_country().to_string(index=False, float_format="{:.1f}".format) + "\n"
+    settings = data.settings
+    yield f"Codes: omitted {listing(settings.omitted) or 'none'}; not reached {listing(settings.not_reached) or 'none'}; empty cells were not given."
+    for part, own in data.parts.items():
+        seen = items_seen(own.country_index, own.dataset["responses"].values != NOT_GIVEN, len(own.countries)) > 0
+        units, booklets = (len(set(own.dataset[key].values) - {""}) for key in ("unit", "booklet"))
+        yield (
+            f"{' '.join(part).strip() or 'Design'}: {seen.shape[1]} items in {units} units, {seen.all(axis=0).sum()} of them "
+            f"in every country; {booklets} booklets{'; adaptive' * own.is_adaptive}."
+        )
+        yield from suspect_keys(own)
+    faults = {}
+    try:
+        check_study(study)
+        yield f"\nReady for 'bayesirt run'. {study.multiverse!r}"
+    except InputError as error:
+        faults["run"] = error
+    if len(data.cycles) > 1:
+        from bayesirt.trend.runner import trend_domains  # slow to import, and most studies have one cycle
+
+        try:
+            domains, notes = trend_domains(study)
+            seen = items_seen(data.cycle_index, data.dataset["responses"].values != NOT_GIVEN, len(data.cycles)) > 0
+            links = pd.Series(seen.sum(axis=0) > 1).groupby(data.dataset["domain"].values).sum()
+            counts = listing(f"{links[own.domains[0]]} {own.domains[0]}".strip() for own in domains.values())
+            yield "\n".join([f"\nReady for 'bayesirt trend'. Link items: {counts}.", *notes])
+        except InputError as error:
+            faults["trend"] = error
+    if len(faults) == 1 + (len(data.cycles) > 1):
+        raise faults.get("trend", faults["run"])
+    yield from (f"\nNot ready for 'bayesirt {command}': {fault}" for command, fault in faults.items())

@@ -1,0 +1,191 @@
+import runpy
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesirt as bi
+from bayesirt.cli import main
+from benchmarks import trend_validation
+from benchmarks.common import DATA
+from tests.conftest import small_frame
+
+KEYS = {"country": "cnt", "items": "Q*", "school": "school", "weight": "wgt"}
+
+
+@pytest.fixture(scope="module")
+def twin():
+    return bi.simulate_pisa2000_2003(2, 16_000, 4, domains=["reading", "science"])
+
+
+@pytest.fixture(scope="module")
+def results(twin, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trend")
+    assert (
+        main(
+            [
+                "trend",
+                str(twin.write(folder / "data")),
+                "--out",
+                str(folder / "out"),
+                "--method",
+                "ml",
+                "--method",
+                "laplace",
+            ]
+        )
+        == 0
+    )
+    return bi.open_results(folder / "out")
+
+
+def cycles_frame(rises=(0, 0.3, 0.6), stretch=(1, 1, 1.3), gaps=(0, 0, 0.5), students=6000):
+    """Simulated Rasch answers in three cycles, each of which drops two items and adds two."""
+    rng, frames = np.random.default_rng(0), []
+    for place, (rise, sd, gap) in enumerate(zip(rises, stretch, gaps, strict=True)):
+        female = rng.integers(2, size=students)
+        ability = rise + gap * (female - 0.5) + rng.normal(0, sd, students)
+        answers = {
+            f"Q{item}": (rng.logistic(size=students) < ability - np.sin(item)).astype(int)
+            for item in range(2 * place, 2 * place + 14)
+        }
+        frames.append(
+            pd.DataFrame(answers).assign(
+                cnt="A", year=2000 + 3 * place, school=np.arange(students) // 20, wgt=1.0, female=female
+            )
+        )
+    return pd.concat(frames, ignore_index=True)
+
+
+def test_turkey_matches_tam(turkey):
+    data = turkey.data.select("mathematics")
+    ours = bi.run_trends(replace(turkey, data=data), ["ml", "nuts"]).trends()
+    both = ours.merge(pd.read_csv(DATA / "pisa-turkey-trend/expected/trends.csv"), on="trend")
+    assert len(both) == 4
+    np.testing.assert_allclose(both["logits_x"], both["logits_y"], atol=0.025, rtol=0)
+    np.testing.assert_allclose(both["se_logits_x"], both["se_logits_y"], rtol=0.15)
+
+
+def test_the_twins_trends_are_recovered(twin, results):
+    table = results.trends()
+    assert set(table.query("method == 'laplace'")["trend"]) - set(table.query("method == 'ml'")["trend"]) == {
+        "hierarchical-marginal",
+        "hierarchical-conditional",
+    }
+    kind = np.where(table["trend"].str.endswith("conditional"), "conditional", "marginal")
+    both = table.assign(trend=kind).merge(twin.truth, on=["trend", "domain", "country"])
+    z = (both["logits_x"] - both["logits_y"]) * both["se"] / both["se_logits"] / both["total_se"]
+    assert len(z) == 64 and z.abs().max() < 3.3 and np.sqrt((z**2).mean()) < 1.4
+    np.testing.assert_allclose(table["total_se"], np.hypot(table["se"], table["link_error"]))
+    by_method = table.query("trend == 'marginal'").pivot(index=["domain", "country"], columns="method", values="logits")
+    np.testing.assert_allclose(by_method["ml"], by_method["laplace"], atol=0.06)
+
+
+def test_the_covariates_parts_add_up_to_conditional_less_marginal(results):
+    split = results.table("covariate_split").query("trend == 'conditional'")
+    rest = split.query("part == 'remainder'").groupby("method")["estimate"].agg(lambda own: own.abs().max())
+    assert rest["ml"] < 1e-6 and rest["laplace"] < 1.5
+    assert set(split.query("part == 'missing'")["covariate"]) == {"hisei"}
+
+
+def test_relative_difficulty_predicts_original_less_marginal(results):
+    table = results.table("link_difficulty")
+    assert table["relative_difficulty"].corr(table["original_less_marginal"]) > 0.7
+    assert set(table.query("domain == 'reading'")["n_link"]) <= {27, 28}
+
+
+def test_intervals_cover_without_drift():
+    assert trend_validation.coverage(1, ["ml"], countries=14)[["marginal", "conditional"]].min().min() >= 78
+
+
+def test_three_cycles_with_trends_in_the_sd_and_a_gap():
+    data = bi.Assessment.from_frame(cycles_frame(), **KEYS, cycle="year", groups=["female"])
+    results = bi.run_trends(bi.Study(data, trend=bi.TrendSettings(link_error=1.5)), ["ml"])
+    table = (
+        results.estimates()
+        .query("parameters == 'national' and `from` == '2000' and to == '2006'")
+        .set_index("parameter")
+    )
+    truth = {"mean": 0.6, "smoothed mean": 0.6, "sd": np.hypot(1.3, 0.25) - 1, "gap in female: 1 - 0": 0.5}
+    for name, value in truth.items():
+        assert abs(table["logits"][name] - value) < 3 * table["se_logits"][name] < 0.2
+    assert len(results.trends()) == 6 and np.allclose(results.trends()["link_error"], 1.5)
+    assert any("no independent check" in line for line in results.manifest["data"])
+
+
+def test_the_papers_multiverse_under_the_2pl(tmp_path):
+    cycles_frame(students=2500).query("year < 2006").to_csv(tmp_path / "a.csv", index=False)
+    study = '[data]\npath = "a.csv"\ncountry = "cnt"\ncycle = "year"\nitems = "Q*"\n[trend]\nuse = "gebhardt-adams-2007"\nmodel = "2PL"\ncovariates = ["female"]'
+    (tmp_path / "study.toml").write_text(study)
+    results = bi.run_trends(tmp_path, ["ml"], workers=1)
+    means = results.estimates().query("parameter == 'mean'")
+    assert len(means) == 16 and (abs(means["estimate"] - 30) < 3 * means["total_se"]).all()
+    pooled, summary = results.pooled()["posterior"]["trend"], results.summary().query("parameter == 'mean'")
+    assert pooled.sizes["figure"] == 2
+    assert pooled[..., 0].std().item() == pytest.approx(summary["total_se"].item(), rel=0.01)
+
+
+def test_one_file_a_cycle_with_renamed_items_equals_the_joined_file(tmp_path):
+    frame = cycles_frame(students=800).query("year < 2006")
+    early, late = (own.dropna(axis="columns", how="all").drop(columns="year") for _, own in frame.groupby("year"))
+    early.to_csv(tmp_path / "early.csv", index=False)
+    late.rename(columns={"Q5": "QX", "cnt": "country"}).to_parquet(tmp_path / "late.parquet")
+    cycles = {2000: {"path": tmp_path / "early.csv"}, 2003: {"path": tmp_path / "late.parquet", "country": "country"}}
+    apart = bi.Assessment.from_cycles(
+        cycles, **KEYS, renamed_items=pd.DataFrame({"item_2000": ["Q5"], "item_2003": ["QX"]})
+    )
+    joined = bi.Assessment.from_frame(frame, **KEYS, cycle="year")
+    ours, theirs = (bi.run_trends(bi.Study(data), ["laplace"], workers=1).trends() for data in (apart, joined))
+    np.testing.assert_allclose(ours[["estimate", "total_se"]], theirs[["estimate", "total_se"]], atol=0.02)
+
+
+def test_a_domains_own_weights_are_used():
+    frame = small_frame().assign(maths=lambda own: own["wgt"] * (1 + own["female"]))
+    items = pd.DataFrame({"item": [f"Q{item}" for item in range(1, 9)], "domain": ["maths", "reading"] * 4})
+    data = bi.Assessment.from_frame(frame, **KEYS, item_table=items, domain_weights={"maths": "maths"})
+    totals = [data.select(domain).dataset["weight"].sum() for domain in ("maths", "reading")]
+    np.testing.assert_allclose(totals, frame[["maths", "wgt"]].sum())
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "keys", "message"),
+    [
+        (
+            lambda own: own.assign(**{f"Q{item}": own[f"Q{item}"].where(own["year"] == 2000) for item in range(14)}),
+            {},
+            {},
+            "No item links the cycle",
+        ),
+        (
+            lambda own: own.assign(female=own["female"].where(own["year"] == 2000)),
+            {"covariates": ["female"]},
+            {},
+            "'female' is empty in the cycle 2003",
+        ),
+        (
+            lambda own: own.assign(Q5=own["Q5"] * (1 + (own["year"] == 2003) * own["Q6"])),
+            {},
+            {},
+            "link item Q5 has a lower top score in 2000",
+        ),
+        (lambda own: own, {"items": ["link"]}, {"adaptive": True}, "adaptive"),
+        (lambda own: own.assign(year=2000), {}, {}, "two cycles"),
+    ],
+)
+def test_what_cannot_give_a_trend_is_refused_by_name(change, settings, keys, message):
+    data = bi.Assessment.from_frame(
+        change(cycles_frame(students=400).query("year < 2006")), **KEYS | keys, cycle="year"
+    )
+    with pytest.raises(bi.InputError, match=message):
+        bi.run_trends(bi.Study(data, trend=bi.TrendSettings(**settings)), ["ml"])
+
+
+def test_the_papers_script_writes_its_tables_and_figures(results, monkeypatch, capsys):
+    study = results.folder.parent / "data" / "study.toml"
+    monkeypatch.setattr(sys, "argv", ["", str(study), "--out", str(results.folder)])
+    assert runpy.run_path(Path(__file__).parents[1] / "analyses" / "gebhardt_adams_2007.py")["main"]() == 0
+    assert "SIMULATED" in capsys.readouterr().out
+    assert len(list(results.folder.glob("table-*.csv"))) == 7 and len(list(results.folder.glob("figure-*.png"))) == 8
