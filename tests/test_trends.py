@@ -118,7 +118,8 @@ def test_three_cycles_with_trends_in_the_sd_and_a_gap():
 
 def test_the_papers_multiverse_under_the_2pl(tmp_path):
     cycles_frame(students=2500).query("year < 2006").to_csv(tmp_path / "a.csv", index=False)
-    study = '[data]\npath = "a.csv"\ncountry = "cnt"\ncycle = "year"\nitems = "Q*"\n[trend]\nuse = "gebhardt-adams-2007"\nmodel = "2PL"\ncovariates = ["female"]'
+    study = '[data]\npath = "a.csv"\ncountry = "cnt"\ncycle = "year"\nitems = "Q*"\n'
+    study += '[trend]\nuse = "gebhardt-adams-2007"\nmodel = "2PL"\ncovariates = ["female"]'
     (tmp_path / "study.toml").write_text(study)
     results = bi.run_trends(tmp_path, ["ml"], workers=1)
     means = results.estimates().query("parameter == 'mean'")

@@ -65,7 +65,7 @@ class Assessment:
     @classmethod
     def from_cycles(cls, cycles: Mapping[Any, Mapping[str, Any]], **keys: Any) -> Self:
         """Read one file a cycle. `cycles` maps each cycle's name to its `path` and any keys that differ from `keys`."""
-        settings = DataSettings(cycles={str(name): own for name, own in cycles.items()}, **keys)
+        settings = DataSettings(cycles={str(name): dict(own) for name, own in cycles.items()}, **keys)
         each = {name: DataSettings(**keys | own) for name, own in settings.cycles.items()}
         if settings.cycle or not all(own.path for own in each.values()):
             raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")

@@ -50,7 +50,7 @@ def item_table(settings: DataSettings, available: list[str], *, whole: bool = Tr
 
 def _renaming(settings: DataSettings) -> Callable[[str], str]:
     """From any cycle's name for an item to its name in the table's first column."""
-    names = {}
+    names: dict[str, str] = {}
     if settings.renamed_items is not None:
         table = read_table(settings.renamed_items, ["item*"])
         if table.shape[1] < 2:

@@ -69,7 +69,8 @@ def _read_statistical(path: Path, expected: Sequence[str]) -> pd.DataFrame:
     frame, meta = (pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav)(
         path, user_missing=True
     )
-    ranges = {name: [(own["lo"], own["hi"]) for own in each] for name, each in meta.missing_ranges.items()}
+    declared: dict = meta.missing_ranges
+    ranges = {name: [(own["lo"], own["hi"]) for own in each] for name, each in declared.items()}
     frame.attrs["missing"] = ranges | {
         name: [(own, own) for own in each] for name, each in meta.missing_user_values.items()
     }

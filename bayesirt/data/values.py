@@ -33,7 +33,8 @@ def describe_values(data: Assessment, values: str | Sequence[str], percentiles: 
         raise InputError("describe_values needs one cycle with replicate weights or jackknife zones.")
     names = columns.match([values] if isinstance(values, str) else values, data.background)
     table = np.column_stack([columns.numbers(data.background[name]) for name in names])
-    table, rows = table[:, np.isfinite(table).any(axis=0)], []
+    table = table[:, np.isfinite(table).any(axis=0)]
+    rows: list[tuple] = []
     for place, country in enumerate(data.countries):
         own = (data.country_index == place) & np.isfinite(table).all(axis=1)
         if not own.any() or not table.shape[1]:

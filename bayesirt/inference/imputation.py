@@ -106,7 +106,7 @@ class _Level:
     def __init__(self, terms: np.ndarray, acts: np.ndarray, weight: np.ndarray, stratum: np.ndarray) -> None:
         domains, self.acts = acts.shape[1], np.flatnonzero(acts)
         self.terms, self.weight = terms, weight / weight.mean()
-        self.strata = (
+        self.strata: list = (
             [np.flatnonzero(stratum == one) for one in range(stratum.max() + 1)] if stratum.any() else [np.s_[:]]
         )
         self.weighted = [terms[rows].T * self.weight[rows] for rows in self.strata]

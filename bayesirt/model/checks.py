@@ -35,5 +35,5 @@ def suspect_keys(data: Assessment) -> list[str]:
     if data.is_adaptive or not against.any():
         return []
     return [
-        f"Students who do well on other items tend to get {listing(data.items[against])} wrong. Check the key, or list it under 'exclude'."
+        f"Students who do well on other items tend to get {listing(data.items[against])} wrong. Check the key, or exclude it."
     ]

@@ -186,7 +186,7 @@ class Figures:
         own = np.array(
             [version.data.design.degrees_of_freedom(version.students[one], version.weight[one]) for one in rows]
         )
-        return np.concatenate([own, np.minimum(own / 2 + 2.5, own), own[self.country_of[2 * len(own) :]]])
+        return np.concatenate([own, np.maximum(own / 2, np.minimum(own, 5)), own[self.country_of[2 * len(own) :]]])
 
     def raw(self, coefficients: np.ndarray) -> np.ndarray:
         slopes = coefficients[..., [term[2] for term in self._terms]] / [term[3] for term in self._terms]

@@ -64,7 +64,7 @@ def base_manifest(
     identity = {
         "data set": data.fingerprint(used),
         "choice of priors or settings": hashlib.sha256(
-            json.dumps([settings, data.settings.groups], sort_keys=True).encode()
+            json.dumps([settings, data.settings.groups, data.settings.domain_weights], sort_keys=True).encode()
         ).hexdigest(),
         "seed": seed,
         "version of bayesirt": version("bayesirt"),

@@ -97,7 +97,7 @@ class Imported:
                 lost = [place for place in unlinked(seen) if seen[place].any()] if seen.any() else []
                 if lost:
                     self.notes.append(
-                        f"Left out the {domain} answers of {key} {listing(names[lost], 200)}, which has no item in common with the rest."
+                        f"Left out the {domain} answers of {key} {listing(names[lost], 200)}, which shares no item with the rest."
                     )
                     self.scores[np.ix_(np.isin(group, lost), own)] = NOT_GIVEN
         answered = (self.scores != NOT_GIVEN).any(axis=1)

@@ -12,7 +12,7 @@ from bayesirt.errors import InputError, listing
 from bayesirt.official.archives import plain_files
 from bayesirt.official.imported import Selection, table
 from bayesirt.official.pisa import WEIGHT, import_pisa, pisa_cycle
-from bayesirt.official.sources import open_sources
+from bayesirt.official.sources import Source, open_sources
 from bayesirt.official.study_files import study_files
 from bayesirt.official.timss import iea_cycle, import_iea
 
@@ -44,7 +44,8 @@ def import_files(
         progress("Unpacking")
         sources = open_sources(list(plain_files(paths, Path(scratch))))
         escs = next((source for source in sources if "ESCS_TREND" in source.labels), None)
-        by_cycle, strange = defaultdict(list), []
+        by_cycle: dict[tuple[str, str], list[Source]] = defaultdict(list)
+        strange: list[Source] = []
         for source in (source for source in sources if source is not escs):
             cycle = pisa_cycle(source)
             key = iea_cycle(source) or (("PISA", cycle) if cycle else None)

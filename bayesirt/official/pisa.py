@@ -18,6 +18,7 @@ from bayesirt.official.sources import Source
 
 WEIGHT = "W_FSTUWT"
 PLAUSIBLE = {"mathematics": "MATH", "reading": "READ", "science": "SCIE"}
+ESCS: dict[str, Any] = {"column": "ESCS", "missing": 95}
 KEYS = ["country", "school", "student"]
 
 
@@ -92,11 +93,7 @@ def _add_background(cycle: Imported, sources: list[Source], facts: dict[str, Any
         new["female"] = _flag(found[facts["female"]], "1|female", 3)
     if (language := facts["language"])["column"] in found:
         new["other_language"] = 1 - _flag(found[language["column"]], "1|language of (the )?test", language["missing"])
-    for name, own in (
-        ("age_months", facts["age"]),
-        ("hisei", facts["hisei"]),
-        ("escs", {"column": "ESCS", "missing": 95}),
-    ):
+    for name, own in {"age_months": facts["age"], "hisei": facts["hisei"], "escs": ESCS}.items():
         if own["column"] in found:
             new[name] = _numbers(main, found[own["column"]], own["missing"]) * own.get("months", 1)
     if "UH" in found:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
 from bayesirt.errors import InputError
-from bayesirt.official.credit import credit_by_label, scored
+from bayesirt.official.credit import credit_by_label, meaning, scored
 from bayesirt.official.imported import DOMAINS, table
 from bayesirt.official.sources import Source
 
@@ -35,8 +35,8 @@ def item_columns(source: Source, cycle: int, letters: str = "MRS") -> pd.DataFra
             if ending is None or not suffix.endswith(ending) or re.fullmatch("S[A-Z]", suffix):
                 continue  # raw answers, timings, and the parts of a scored item
             part, on_paper = suffix.removesuffix(ending or "S"), not ending
-        elif suffix.endswith("R"):
-            continue  # the original response of a recoded item
+        elif suffix.endswith("R") or _earns_nothing(source.values.get(name, {})):
+            continue  # the original response of a recoded item, or a part that earns no credit of its own
         else:
             part = re.sub("[TD]$", "", suffix)
         rows.append(
@@ -48,6 +48,11 @@ def item_columns(source: Source, cycle: int, letters: str = "MRS") -> pd.DataFra
     return items.assign(link=items["question"].where(~several, items["question"] + items["part"])).drop(
         columns=["question", "part"]
     )
+
+
+def _earns_nothing(labels: Mapping[str, str]) -> bool:
+    valid = {score for score in map(meaning, labels.values()) if score is None or score >= 0}
+    return valid == {0}
 
 
 def _keyed(key: str) -> dict[str, int]:

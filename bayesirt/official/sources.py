@@ -74,7 +74,7 @@ def _r_data(path: Path) -> Source:
     def with_attributes(values: Any, attributes: dict[str, Any]) -> Any:
         return values, attributes
 
-    constructors = dict.fromkeys(("haven_labelled_spss", "haven_labelled"), with_attributes)
+    constructors: dict = dict.fromkeys(("haven_labelled_spss", "haven_labelled"), with_attributes)
     constructors |= dict.fromkeys(("tbl_df", "tbl", "data.frame"), lambda columns, _: columns)
     try:
         with warnings.catch_warnings():

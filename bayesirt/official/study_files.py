@@ -56,10 +56,7 @@ def _multiverse(cycles: Sequence[Imported], countries: int) -> dict[str, list[st
     )
     if codes == {NOT_REACHED}:
         levels["missing"] = ["all-wrong", "omitted-wrong"]
-    levels = {
-        factor: sorted(own, key=lambda level, factor=factor: level != cycles[-1].rules[factor])
-        for factor, own in levels.items()
-    }  # type: ignore[misc]
+    levels = {factor: sorted(own, key=cycles[-1].rules[factor].__ne__) for factor, own in levels.items()}
     if not any(cycle.keys.get("adaptive") for cycle in cycles):
         levels["items"] = list(LEVELS["items"])
     if all("booklets" in cycle.tables for cycle in cycles):

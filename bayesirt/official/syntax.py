@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bayesirt.data.columns import code
 from bayesirt.errors import InputError
 
-_TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|[/()]|[^\s/(),"']+""")
+_TOKEN = re.compile(r""""[^"\n]*"|'[^'\n]*'|[/()]|[^\s/(),="']+""")
 _FIELD = re.compile(
     r"([A-Za-z]\w*)\s+(\d{1,6})\s*(?:-\s*(\d{1,6}))?\s*(?:\(\s*([AF]?)\s*,?\s*(\d?)\s*\))?", re.IGNORECASE
 )

@@ -69,6 +69,7 @@ def _country(source: Source, selection: Selection) -> tuple[pd.DataFrame, pd.Dat
     students = {"country": source.name[3:6].upper()} | {key: columns.labels(found[name]) for name, key in _KEYS.items()}
     for name in (*_DESIGN, *plausible, *others):
         values = columns.numbers(found[name])
+        values = np.where(np.isnan(values), np.nan, values)  # R's NA is a signalling NaN
         values = np.where(
             np.isin(values, [float(own) for own in source.missing.get(name, ())]) & (name not in _DESIGN),
             np.nan,
@@ -120,7 +121,8 @@ def import_iea(
         for domain, pattern in _PLAUSIBLE.items()
         if students.columns.str.fullmatch(pattern.replace("?", ".")).any()
     }
-    rules = {"model": "2PL", "dif": "none", "missing": "all-wrong"}
+    # In 2023 the official means are far nearer to ours with not-reached answers left out than scored wrong.
+    rules = {"model": "2PL", "dif": "none", "missing": "omitted-wrong" if int(year) >= 2023 else "all-wrong"}
     cycle = Imported(year, f"{study} {year}, by the IEA", students, items, scores, keys, rules, match)
     cycle.select(selection)
     return cycle

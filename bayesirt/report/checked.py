@@ -17,7 +17,8 @@ def describe_study(study: Study) -> Iterator[str]:
     yield f"{data!r}{'\nThese data are simulated.' * study.report.simulated}\n"
     yield data.by_country().to_string(index=False, float_format="{:.1f}".format) + "\n"
     settings = data.settings
-    yield f"Codes: omitted {listing(settings.omitted) or 'none'}; not reached {listing(settings.not_reached) or 'none'}; empty cells were not given."
+    omitted, not_reached = (listing(codes) or "none" for codes in (settings.omitted, settings.not_reached))
+    yield f"Codes: omitted {omitted}; not reached {not_reached}; empty cells were not given."
     for part, own in data.parts.items():
         seen = items_seen(own.country_index, own.dataset["responses"].values != NOT_GIVEN, len(own.countries)) > 0
         units, booklets = (len(set(own.dataset[key].values) - {""}) for key in ("unit", "booklet"))

@@ -86,7 +86,7 @@ def report_html(results: Stored) -> str:
         data_lines=results.manifest["data"],
         scales=results.manifest["scales"],
         methods=methods_paragraph(results),
-        library=vl_convert.javascript_bundle().replace("</script", "<\\/script"),
+        library=vl_convert.javascript_bundle(None).replace("</script", "<\\/script"),
     )
 
 

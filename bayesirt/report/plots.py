@@ -25,7 +25,7 @@ def _plot(results: Stored, name: str, title: str, choices: dict[str, Any]) -> An
     view, choices = views[name], {_COLUMNS.get(key, key): value for key, value in choices.items() if value is not None}
     for key in set(choices) - set(view.keys):
         raise unknown("keyword", key, view.keys)
-    chosen = []
+    chosen: list[str] = []
     for key in view.keys:
         focus = results.manifest["report"]["focus"] if key == "country" else None
         value = find(str(choices.get(key) or focus or rows[key].iloc[0]), rows[key].unique(), key)

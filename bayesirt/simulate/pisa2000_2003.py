@@ -70,7 +70,7 @@ def simulate_pisa2000_2003(
             _add_background(frame, {name: later * value for name, value in shift.items()}, rng)
             booklets = len(CLUSTERS[cycle]["reading" if cycle == 2000 else "mathematics"])
             frame["booklet"] = np.where(rng.random(size) < 0.01, SPECIAL, np.arange(size) % booklets + 1)
-            explained = sum(effect * frame[name] for name, effect in EFFECTS.items()).to_numpy() - 3.87
+            explained = frame[list(EFFECTS)].to_numpy() @ list(EFFECTS.values()) - 3.87
             common = (
                 explained + frame.pop("ability").to_numpy() + SPECIAL_EFFECT * (frame["booklet"].to_numpy() == SPECIAL)
             )

@@ -14,7 +14,7 @@ from bayesirt.inference.ml import coefficients_of, linearised, record_outcomes
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.logits import SLOPE
 from bayesirt.likelihood.threads import in_threads
-from bayesirt.model.figures import PointScale
+from bayesirt.model.figures import Figures, PointScale
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem
 from bayesirt.model.regression import Variable, read_variables
@@ -88,10 +88,16 @@ class Linked:
     def latent_fits(self) -> list[Maximum]:
         return self._latent[1]
 
+    @property
+    def _levels(self) -> Figures:
+        figures = self._latent[0].figures
+        assert isinstance(figures, SpreadTrends)
+        return figures.levels
+
     @cached_property
     def _first_cycle_scale(self) -> tuple[float, str]:
-        problem, fits = self._latent
-        levels, first = problem.sample.figures.levels, self.panel.data.cycles[0]
+        fits = self.latent_fits
+        levels, first = self._levels, self.panel.data.cycles[0]
         raw = levels.raw(coefficients_of(fits))
         own = np.flatnonzero([population.group == f"{CYCLE}={first}" for population in levels.populations])
         scale = PointScale.of(self.panel.data.select(cycle=first), self.options)
@@ -121,12 +127,12 @@ class Linked:
                 count for _, count in found
             )
         # With international parameters, a country's DIF on any item that only one cycle gave enters its trend.
-        problem, fits = self._latent
+        fits = self.latent_fits
         group, never = jackknife_groups(self.panel.version), np.zeros(len(self.panel.cycle_of), bool)
         left_out = np.hstack(
             in_threads(lambda fit: without_each_group(fit.likelihood, fit.at.point, group, never), fits)
         )
-        levels = problem.sample.figures.levels
+        levels = self._levels
         means = levels.raw(left_out)
         by_cycle = np.zeros((len(fits), len(means), len(data.cycles)))
         names = [f"{CYCLE}={cycle}" for cycle in data.cycles]

@@ -1,7 +1,7 @@
 """Which fits make up a trend run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class TrendPlan:
 
     @classmethod
     def stored(cls, plan: dict[str, Any]) -> "TrendPlan":
-        return cls(**plan | {"pooled": [TrendSpec(**levels) for levels in plan["pooled"]]})
+        return replace(cls(**plan), pooled=[TrendSpec(**levels) for levels in plan["pooled"]])
 
     def named(self, method: str, domain: str) -> dict[str, TrendSpec]:
         """Hierarchical trends are Bayesian, and need several countries."""

@@ -22,7 +22,7 @@ from bayesirt.multiverse.store import Key
 from bayesirt.spec.options import methods_named
 from bayesirt.spec.study import Study
 from bayesirt.spec.trend import NAMED_TRENDS, TREND_LEVELS, TrendSpec
-from bayesirt.trend.panel import Panel
+from bayesirt.trend.panel import Panel, special_booklets
 from bayesirt.trend.plan import TrendPlan
 from bayesirt.trend.tables import TABLES, trend_tables
 from bayesirt.trend.tasks import TrendJob, perform
@@ -154,9 +154,8 @@ def run_trends(study: Study, methods: Sequence[str], how: Execution) -> TrendRes
     shared = settings.model_dump(exclude={*TREND_LEVELS, "hierarchical"}) | study.options.model_dump(
         exclude={"covariates", "calibration_sample"}
     )
-    adaptive = [study.data.settings.adaptive, study.data.settings.special_booklets, study.data.settings.domain_weights]
-    adaptive += [[keys.get("adaptive"), keys.get("special_booklets")] for keys in study.data.settings.cycles.values()]
-    manifest = base_manifest(study, how.seed, settings.covariates, shared | {"booklets": adaptive}, ())
+    booklets = [special_booklets(study.data), [own.is_adaptive for own in domains.values()]]
+    manifest = base_manifest(study, how.seed, settings.covariates, shared | {"booklets": booklets}, ())
     manifest["identity"]["kind of analysis"] = "trend"
     manifest |= {
         "kind": "trend",

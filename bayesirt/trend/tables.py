@@ -37,7 +37,7 @@ def _with_spans(table: pd.DataFrame) -> pd.DataFrame:
 
 def figure_table(fit: xr.DataTree) -> pd.DataFrame:
     """A trend fit's figures. `se` is sampling and imputation error; `total_se` and the interval add the link error."""
-    summary = fit["summary"]["trend"]
+    summary = fit["summary"].to_dataset()["trend"]
     index = pd.MultiIndex.from_product(
         [summary["country"].values, summary["figure"].values], names=["country", "figure"]
     )
