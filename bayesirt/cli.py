@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -183,6 +184,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not crash a terminal that cannot show it
     try:
         return arguments.action(arguments)
     except (InputError, FitError, RunError, OSError, MemoryError) as error:

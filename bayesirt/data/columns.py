@@ -1,6 +1,7 @@
 """Finding columns by name, and reading their cells as labels or numbers."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -15,10 +16,15 @@ from bayesirt.errors import InputError, listing, unknown
 EMPTY = ("", ".", "na", "nan", "n/a", "#n/a", "null", "none", "<na>")
 
 
+def tidy_text(text: str) -> str:
+    """Without stray spaces, and with accents in one form whichever system typed them."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def find(name: str, known: Iterable[str], kind: str = "column") -> str:
     """The known name that `name` means: itself, or its one spelling in another case."""
     known = list(known)
-    name = name.strip()
+    name = tidy_text(name)
     found = [other for other in known if other == name] or [k for k in known if k.casefold() == name.casefold()]
     if not found:
         raise unknown(kind, name, known)
@@ -50,7 +56,7 @@ def natural_order(name: str) -> list[str | int]:
 
 def code(value: object) -> str:
     """A cell as a code: 7, 7.0, ' 7' and '007' are all '7'."""
-    text = str(value).strip()
+    text = tidy_text(str(value))
     whole = re.fullmatch(r"([+-]?\d+)(?:[.,]0*)?", text)
     return str(int(whole[1])) if whole else text
 
@@ -61,7 +67,7 @@ def labels(column: pd.Series, *, verbatim: bool = False) -> np.ndarray:
     With `verbatim`, 'NA' and '036' stay as they are: both are country codes.
     """
     index, values = pd.factorize(column)
-    texts = [value.strip() if verbatim and isinstance(value, str) else code(value) for value in values]
+    texts = [tidy_text(value) if verbatim and isinstance(value, str) else code(value) for value in values]
     if not verbatim:
         texts = ["" if text.casefold() in EMPTY else text for text in texts]
     counts = np.bincount(index[index >= 0], minlength=len(texts))
@@ -106,7 +112,7 @@ def _written_numbers(text: pd.Series) -> np.ndarray:
             plain = text.str.replace(marks, "", regex=True).str.replace(decimal, ".")
             readings.append(plain.astype(float).to_numpy())
     if not readings:
-        strange = filled[~filled.str.fullmatch(r"[+-]?\d[\d.,eE+-]*")]
+        strange = filled[~filled.str.fullmatch(r"[+-]?\d[\d.,]*([eE][+-]?\d+)?")]
         if strange.empty:
             raise InputError(f"Column '{text.name}' mixes decimal points and decimal commas. Use one of them.")
         raise NotNumbersError(

@@ -8,12 +8,13 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from bs4 import UnicodeDammit
 
+from bayesirt.data.columns import tidy_text
 from bayesirt.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -21,9 +22,9 @@ TITLE_LINES = 50
 
 
 def read_text(path: Path) -> str:
-    """A file's text, whatever its encoding or compression."""
+    """A file's text, from UTF-8, UTF-16 or Windows-1252, compressed or not."""
     with fsspec.open(f"file://{path.resolve()}", compression="infer", expand=False) as file:
-        return str(charset_normalizer.from_bytes(file.read()).best() or "")
+        return UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def read_table(source: Path | pd.DataFrame, expected: Sequence[str]) -> pd.DataFrame:
@@ -122,7 +123,7 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
     """Strip the column names and drop empty rows. The index becomes the row's number, from 1."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    frame = frame.set_axis([str(name).strip() for name in frame.columns], axis="columns")
+    frame = frame.set_axis([tidy_text(str(name)) for name in frame.columns], axis="columns")
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)).loc[:, frame.columns != ""]
     filled = frame.notna().any(axis="columns")
     return frame if filled.all() else frame[filled]

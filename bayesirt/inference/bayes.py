@@ -104,7 +104,9 @@ class Posterior:
             hierarchy.own_curve | (np.arange(len(hierarchy.own_curve)) == hierarchy.own_curve.argmin(axis=0)[:, None]).T
         )
         entries = hierarchy.item_entries[cells[:, :, None] & self.problem.layout.used]
-        others = np.hstack([log_scales, self.coordinates.vectors.part(entries)(residuals)])
+        others = np.hstack(
+            [log_scales, self.coordinates.vectors.part(np.append(entries, hierarchy.coefficient_entries))(residuals)]
+        )
         return points.reshape(*white.shape[:2], -1), others.reshape(*white.shape[:2], -1)
 
     def _summarised(self, white: np.ndarray, diagnostics: dict[str, Any], brief: bool) -> Estimate:

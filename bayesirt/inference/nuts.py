@@ -70,7 +70,7 @@ def sample_chains(
             dataset = xr.Dataset({name: (("chain", "draw"), values) for name, values in stats.items()})
             return Chains(white, dataset, diagnostics, faults)
         starts, draws = white[:, -1], min(max(white.shape[1] // 2, FIRST_DRAWS // 2), MOST_DRAWS - white.shape[1])
-        if min(diagnostics.get("ess", np.inf), 4 * diagnostics["other_ess"]) < stats["diverging"].size / 8:
+        if min(diagnostics.get("ess", np.inf), 4 * diagnostics.get("other_ess", np.inf)) < stats["diverging"].size / 8:
             depth = MOST_DEPTH  # slow directions need long trajectories
         if stats["diverging"].mean() > MOST_DIVERGENT and accept < 0.99:
             # More draws do not mend divergences: start again with smaller steps.

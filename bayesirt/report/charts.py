@@ -31,6 +31,11 @@ class View(NamedTuple):
     draw: Callable[[Any, Any], Any]
 
 
+def _labelled(chart: Any, kind: str) -> Any:
+    """Give a layer a name for the legend."""
+    return chart.transform_calculate(kind=f'"{kind}"')
+
+
 def _league(data: Any, results: Any) -> Any:
     base = alt.Chart(data).encode(
         y=alt.Y("country:N", sort=alt.EncodingSortField("composite", order="descending"), title=None),
@@ -40,14 +45,23 @@ def _league(data: Any, results: Any) -> Any:
         ],
     )
     kinds = alt.Scale(domain=["sampling error alone", "with model error"], range=[BLUE, ORANGE])
-    total = base.mark_rule(size=2).encode(
-        x=alt.X("lower:Q", scale=alt.Scale(zero=False), title="points, with 95% intervals"),
-        x2="upper:Q",
-        color=alt.ColorDatum("with model error", scale=kinds, legend=BELOW),
+    total = (
+        _labelled(base, "with model error")
+        .mark_rule(size=2)
+        .encode(
+            x=alt.X("lower:Q", scale=alt.Scale(zero=False), title="points, with 95% intervals"),
+            x2="upper:Q",
+            color=alt.Color("kind:N", scale=kinds, legend=BELOW),
+        )
     )
-    sampling = base.transform_calculate(
-        low="datum.composite - 1.96 * datum.composite_se", high="datum.composite + 1.96 * datum.composite_se"
-    ).mark_rule(size=6).encode(x="low:Q", x2="high:Q", color=alt.ColorDatum("sampling error alone"))  # fmt: skip
+    sampling = (
+        _labelled(base, "sampling error alone")
+        .transform_calculate(
+            low="datum.composite - 1.96 * datum.composite_se", high="datum.composite + 1.96 * datum.composite_se"
+        )
+        .mark_rule(size=6)
+        .encode(x="low:Q", x2="high:Q", color="kind:N")
+    )
     return (total + sampling + base.mark_tick(color="black", size=10).encode(x="composite:Q")).properties(
         width=WIDTH, height=alt.Step(15)
     )
@@ -157,11 +171,17 @@ def _dif_map(data: Any, results: Any) -> Any:
 def _item_curve(data: Any, results: Any) -> Any:
     base = alt.Chart(data).encode(x=alt.X("ability:Q", title="ability (calibration population: mean 0, SD 1)"))
     kinds = alt.Scale(domain=["international 2PL", "the country's answers"], range=[GREY, BLUE])
-    line = base.mark_line(interpolate="monotone").encode(
-        y=alt.Y("expected:Q", scale=alt.Scale(domain=[0, 1]), title="share of the top score"),
-        color=alt.ColorDatum("international 2PL", scale=kinds, legend=BELOW),
+    line = (
+        _labelled(base, "international 2PL")
+        .mark_line(interpolate="monotone")
+        .encode(
+            y=alt.Y("expected:Q", scale=alt.Scale(domain=[0, 1]), title="share of the top score"),
+            color=alt.Color("kind:N", scale=kinds, legend=BELOW),
+        )
     )
-    points = base.mark_circle(size=60, opacity=1).encode(y="observed:Q", color=alt.ColorDatum("the country's answers"))
+    points = (
+        _labelled(base, "the country's answers").mark_circle(size=60, opacity=1).encode(y="observed:Q", color="kind:N")
+    )
     return (line + points).properties(width=WIDTH, height=220)
 
 

@@ -18,6 +18,7 @@ from bayesirt.trend.runner import TrendResults
 # Bayesian and ML estimates disagree if they are more than this many of ML's standard errors apart.
 DISAGREEMENT = 0.5
 MOST_LISTED = 12
+_EXPORTS = "window.vegaEmbed = vegaEmbed;"
 
 
 def _columns(table: pd.DataFrame) -> dict[str, Any]:
@@ -86,7 +87,7 @@ def report_html(results: Stored) -> str:
         data_lines=results.manifest["data"],
         scales=results.manifest["scales"],
         methods=methods_paragraph(results),
-        library=vl_convert.javascript_bundle(None).replace("</script", "<\\/script"),
+        library=vl_convert.javascript_bundle(_EXPORTS).replace("</script", "<\\/script"),
     )
 
 

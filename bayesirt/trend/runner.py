@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -59,7 +60,9 @@ class TrendResults(Stored):
         pool = self.plan.pool(*self._where(method, domain), self._tree)
         if pool is None:
             raise FitError("No fit converged, so there is nothing to pool. See failures().")
-        return pool.tree().dropna("figure", how="all")
+        tree = pool.tree()
+        # Covariates' parts belong to the conditional cells alone.
+        return tree.isel(figure=np.flatnonzero(np.isfinite(tree["summary"].to_dataset()["trend"][0]).any("country")))
 
     def trends(self) -> pd.DataFrame:
         """The named trends in the mean."""
