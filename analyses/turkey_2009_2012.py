@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +51,9 @@ for domain, pattern in PLAUSIBLE.items():
     scores = data.dataset["responses"].to_pandas().replace({-1: np.nan, -3: 0})
     later, weight = data.cycle_index == 1, data.dataset["weight"].values
     link = scores.loc[:, scores[later].notna().any() & scores[~later].notna().any()]
-    value = data.background.filter(regex=pattern.replace("*", ".")).astype(float).mean(axis=1).to_numpy()
+    values = data.background.filter(regex=pattern.replace("*", ".")).astype(float)
     fits = []
-    for _, own in link.items():
+    for (_, own), (_, value) in product(link.items(), values.items()):
         seen, root = own.notna().to_numpy(), np.sqrt(weight)
         terms = np.column_stack([np.ones(len(own)), later, value])
         fits.append(np.linalg.lstsq((terms * root[:, None])[seen], (own * root)[seen])[0])

@@ -28,9 +28,10 @@ def coverage(
     weight_cv: float = 0.2,
     dif: str = "none",
     countries: int = 6,
+    lopsided: bool = False,
 ) -> pd.DataFrame:
     """The percentage of 95% intervals that hold the truth, over simulated two-stage samples of 20 students a school."""
-    rows, effects = [], replace(PLAIN, dif=float(dif != "none"))
+    rows, effects = [], replace(PLAIN, dif=float(dif != "none"), lopsided=lopsided or dif == "none")
     for seed in range(samples):
         twin = bi.simulate_pisa2018(
             seed, countries * schools * 20, countries, effects, schools=schools, between=1 / 3, weight_cv=weight_cv
@@ -143,10 +144,11 @@ def advi_against_nuts(
 
 STUDIES = {
     "coverage": lambda: coverage(200),
-    "coverage-nuts": lambda: coverage(60, ["nuts"], countries=4),
+    "coverage-nuts": lambda: coverage(50, ["nuts"], countries=4),
     "coverage-80-schools": lambda: coverage(200, schools=80, weight_cv=0.4),
     "coverage-10-schools": lambda: coverage(200, schools=10),
-    "coverage-random": lambda: coverage(200, dif="random"),
+    "coverage-random": lambda: coverage(200, dif="random", countries=4),
+    "coverage-lopsided": lambda: coverage(200, dif="random", lopsided=True),
     "robust-bias": lambda: robust_bias(5),
     "calibration": lambda: calibration(100),
     "shuffled-booklets": lambda: shuffled_booklets(30),

@@ -98,6 +98,8 @@ class Assessment:
         items = item_table(listed, [name for name in frame if name not in taken], whole=whole)
         frame = without_missing_codes(frame, but=items["column"])
         background = frame.drop(columns=[*items["column"], *replicates])
+        if items.empty:
+            raise InputError("The item table lists none of its columns.")
         frame, items, cells = _apply_exclusions(frame, items, settings)
         dataset = read_students(frame, settings)
         scores = score_items(frame[items["column"]], settings)

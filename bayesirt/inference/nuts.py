@@ -18,6 +18,8 @@ MOST_OTHER_RHAT, LEAST_OTHER_ESS = 1.05, 100
 MOST_DIVERGENT = 0.005
 FIRST_DRAWS, MOST_DRAWS, PILOT = 600, 5000, 40
 MOST_DEPTH, QUARTER_ORBIT = 8, 1.9
+# On a near-perfect normal the step would grow to half an orbit, which only flips signs.
+LONGEST_STEP = 0.8
 Chain = tuple[np.ndarray, dict[str, np.ndarray]]
 _STATISTICS = {
     "diverging": "diverging",
@@ -91,9 +93,19 @@ def _run_chain(
     )
     # This integrator is exact for a standard normal, so its steps can be as long as the whitening is good.
     trace = nutpie.sample(
-        model, draws=draws, tune=tune, chains=1, cores=1, seed=seed, target_accept=accept, maxdepth=depth,
-        exact_normal_trajectory=True, progress_bar=False, save_warmup=False,
-    )  # fmt: skip
+        model,
+        draws=draws,
+        tune=tune,
+        chains=1,
+        cores=1,
+        seed=seed,
+        target_accept=accept,
+        maxdepth=depth,
+        max_step_size=LONGEST_STEP,
+        exact_normal_trajectory=True,
+        progress_bar=False,
+        save_warmup=False,
+    )
     white = trace["posterior"]["white"].values[0]
     if len(white) < draws:
         raise KeyboardInterrupt  # nutpie swallows it and returns what it has

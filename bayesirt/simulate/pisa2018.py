@@ -22,7 +22,8 @@ class Effects:
     """What makes specifications disagree, each as a multiple of the size that resembles the paper's Table 1.
 
     With `asymmetry` the items follow Table A1's 3PLRH; without, its 2PL. `one_sided` makes every fifth item
-    harder by so many logits in the first country.
+    harder by so many logits in the first country. With `lopsided`, a country's outlying items lean one way; without,
+    every item's DIF has mean 0 in every country.
     """
 
     dif: float = 1.0
@@ -30,9 +31,7 @@ class Effects:
     missing: float = 1.0
     asymmetry: bool = True
     one_sided: float = 0.0
-
-
-NO_EFFECTS = Effects(0, 0, 0, False)
+    lopsided: bool = True
 
 
 def simulate_pisa2018(
@@ -119,7 +118,9 @@ def _answer(
     """One country's answers, and the effects drawn for it."""
     unit = pd.factorize(items["unit"])[0]
     # Most DIF is small and balanced; a few items are far harder, or far easier, for a country.
-    outliers = (rng.random(len(items)) < 0.08) * rng.normal(rng.normal(0, 0.6), 0.35, len(items))
+    outliers = (rng.random(len(items)) < 0.08) * rng.normal(
+        rng.normal(0, 0.6, 1 if effects.lopsided else len(items)), 0.35, len(items)
+    )
     dif = effects.dif * (rng.normal(0, 0.09, unit.max() + 1)[unit] + rng.normal(0, 0.17, len(items)) + outliers)
     dif[::5] += effects.one_sided
     slope_dif = effects.dif * rng.normal(0, 0.13, len(items))
