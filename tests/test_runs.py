@@ -1,5 +1,6 @@
 """Results folders, resuming, workers and the command line."""
 
+import errno
 import json
 import random
 import signal
@@ -7,7 +8,9 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -16,6 +19,7 @@ import xarray as xr
 import bayesirt as bi
 from bayesirt.cli import main
 from bayesirt.multiverse.store import Store
+from bayesirt.report.page import report_html
 from tests.conftest import read, small_frame
 
 MULTIVERSE = {
@@ -214,3 +218,32 @@ def test_the_demo_says_that_its_data_are_simulated(tmp_path, capsys):
     assert list(summary)[:5] == ["method", "domain", "cycle", "country", "parameter"] and set(summary["data"]) == {
         "simulated"
     }
+
+
+def test_a_folder_of_format_1_opens_whole():
+    results = bi.open_results(Path(__file__).parent / "format_1")
+    assert all(results.table(name).columns[0] == "method" for name in results.table_names)
+    assert results.simulated and len(results.estimates()) == 12
+    means = results.summary().query("parameter == 'mean'")
+    np.testing.assert_allclose(results.fit()["summary"]["country_mean"][0], means["reference"])
+    np.testing.assert_allclose(
+        results.pooled()["posterior"]["country_mean"].mean(["chain", "draw"]), means["composite"], atol=1e-3
+    )
+    assert "Türkiye" in report_html(results)
+
+
+def test_a_full_disk_loses_no_finished_fit(small, tmp_path, monkeypatch):
+    write = Path.write_bytes
+
+    def until_full(path, content):
+        if len(stored(tmp_path)) == 1:
+            write(path, content[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(bi.RunError, match="No space left"):
+        patch.setattr(Path, "write_bytes", until_full)
+        bi.run(small, ["ml"], tmp_path)
+    finished = stored(tmp_path)
+    assert_same_tables(bi.run(small, ["ml"], tmp_path), bi.run(small, ["ml"]))
+    assert len(finished) == 1 and finished.items() < stored(tmp_path).items()

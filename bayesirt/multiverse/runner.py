@@ -202,7 +202,13 @@ def run_multiverse(study: Study, methods: Sequence[str], how: Execution) -> Resu
     run = Run(study, manifest, how)
     with run as earlier:
         methods += run.finished_methods(earlier, methods, lambda method: replace(plan, methods=[method]).fits)
-        job = Job(parts, options, how.seed, {name: CURVES[name] for name in models}, stored=run.store is not None)
+        job = Job(
+            parts,
+            options,
+            how.seed,
+            {name: CURVES[name] for name in models if name not in BUILT_IN},
+            stored=run.store is not None,
+        )
         keys = [*plan.fits, *map(plan.facts, parts)]
         small = methods == ["ml"] and len(plan.specs) * study.data.dataset.sizes["student"] < SMALL_ML
         fits = run.fits(keys, perform, job, _batches, small=small)

@@ -118,6 +118,7 @@ class Store:
             )
         if not overwrite:
             return earlier
+        outputs = [*outputs, *(f"{Path(name).name}.csv" for name in earlier.get("tables", ()))]
         for file in [
             *self.folder.glob("fits/*.nc"),
             *self.folder.glob("tables/*.parquet"),

@@ -45,8 +45,7 @@ class Outcome(NamedTuple):
 
 def perform(job: Job, keys: list[Key], threads: int = 1) -> list[Outcome]:
     """Fit some specifications. One that fails comes back as a tree of attributes that say why."""
-    for name, curve in job.curves.items():
-        CURVES.setdefault(name, curve)
+    CURVES.update(job.curves)  # a long-lived worker may hold an older curve of the same name
     outcomes = []
     with using_threads(threads):
         for key in keys:

@@ -75,7 +75,8 @@ def simulate_pisa2000_2003(
                 explained + frame.pop("ability").to_numpy() + SPECIAL_EFFECT * (frame["booklet"].to_numpy() == SPECIAL)
             )
             ability = level + later * change + common[:, None] + rng.normal(0, 0.35, (size, len(domains)))
-            own = difficulty + later * (shared_drift + drift * by_unit_and_item(0.1, 0.1))
+            # Each cycle's translation and administration move a country's items a little; neither is the true one.
+            own = difficulty + later * shared_drift + drift * by_unit_and_item(0.07, 0.07)
             frame["hisei"] = frame["hisei"].mask(rng.random(size) < rng.uniform(0.02, 0.08))
             frames.append(
                 frame.drop(columns="escs").join(
