@@ -37,8 +37,7 @@ def coverage(samples: int, methods: Sequence[str] = ("ml", "advi"), countries: i
 def accuracy(samples: int, countries: int = 28) -> pd.DataFrame:
     """Under DIF and drift of one size: root mean square error in logits, coverage, and the paper's correlation."""
     runs = [
-        against_truth(seed, ["advi"], countries, 4000, {"covariates": []}, dif=0.7, drift=2)
-        for seed in range(samples)
+        against_truth(seed, ["advi"], countries, 4000, {"covariates": []}, dif=0.7, drift=2) for seed in range(samples)
     ]
     grouped = pd.concat(table for table, _ in runs).groupby("trend")
     table = pd.DataFrame(

@@ -9,6 +9,8 @@ import pytest
 
 import bayesirt as bi
 from bayesirt.cli import main
+from bayesirt.trend.panel import Panel
+from bayesirt.trend.scaling import Scalings
 from benchmarks import trend_validation
 from benchmarks.common import DATA
 from tests.conftest import small_frame
@@ -95,6 +97,17 @@ def test_relative_difficulty_predicts_original_less_marginal(results):
     table = results.table("link_difficulty")
     assert table["relative_difficulty"].corr(table["original_less_marginal"]) > 0.7
     assert set(table.query("domain == 'reading'")["n_link"]) <= {27, 28}
+
+
+def test_one_step_unlinking_equals_full_refits(twin):
+    scalings = Scalings(Panel.of(twin.assessment().select("reading", countries=["AUS"]), bi.TrendSettings()))
+    panel, fit = scalings.panel, scalings.national[0].fit
+    groups = [panel.is_link & (panel.cycle_of == 1) & (panel.version.units[0] == unit) for unit in range(7)]
+    cycle = panel.layout.used.size + 1
+    quick, full = (
+        unlink(fit, groups)[:, cycle] for unlink in (scalings.unlinked_by_one_step, scalings.unlinked_by_refits)
+    )
+    np.testing.assert_allclose(quick, full, atol=0.05 * full.std())
 
 
 def test_intervals_cover_without_drift():

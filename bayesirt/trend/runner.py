@@ -89,7 +89,7 @@ class TrendResults(Stored):
     def __repr__(self) -> str:
         plan = self.plan
         return (
-            f"Trends{' on simulated data' if self.simulated else ''}: {listing(plan.trends)} by {listing(plan.methods)}, "
+            f"Trends{' on simulated data' if self.simulated else ''}: {listing(dict.fromkeys(self.trends().get('trend', ()))) or 'none'} by {listing(plan.methods)}, "
             f"{len(plan.domains)} domain(s), {len(self.failures())} failed fit(s)\nTables: {listing(self.table_names, 20)}"
         )
 

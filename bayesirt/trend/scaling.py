@@ -171,10 +171,9 @@ class Scalings:
     def drift_covariance(self, name: str, calibration: Calibration) -> tuple[np.ndarray, int]:
         """The link error of the cycles' levels, and the number of units it rests on.
 
-        It is a jackknife over link units: each is unlinked in turn, by one Newton step from the joint calibration.
+        It is a jackknife over link units: each is unlinked in turn from the joint calibration.
         """
         panel, fit, regression = self.panel, calibration.fit, calibration.regression
-        likelihood, tied = fit.likelihood, fit.freedom.column
         repeated = (
             calibration.seen & pd.Series(np.where(calibration.seen, panel.first_column, -1)).duplicated().to_numpy()
         )
@@ -185,27 +184,47 @@ class Scalings:
             raise FitError(
                 f"A link error needs at least two link items, and {name} has {listing(panel.version.item_names[repeated])}."
             )
+        cycles = [f"{CYCLE}={cycle}" for cycle in panel.data.cycles]
+        to_levels = np.zeros((len(cycles), len(fit.at.point)))
+        for place, term in enumerate(regression.names):
+            if term in cycles:
+                to_levels[cycles.index(term), panel.layout.used.size + 1 + place] = 1 / regression.spreads[place]
+        unlink = self.unlinked_by_one_step if panel.layout.curve.common_slope else self.unlinked_by_refits
+        points = unlink(fit, [repeated & (unit == one) for one in units])
+        return jackknife_covariance(points @ to_levels.T), len(units)
+
+    def unlinked_by_refits(self, fit: Maximum, groups: list[np.ndarray]) -> np.ndarray:
+        """The calibration's vector with each group of columns given parameters of its own."""
+        items, terms = fit.likelihood.split(fit.freedom.column >= 0)
+        points = []
+        for loose in groups:
+            same = np.where(loose, np.arange(len(loose)), self.panel.first_column)
+            freedom = Freedom.of(fit.likelihood, items, terms, same)
+            refit = maximise(fit.likelihood, fit.at.point, freedom, grid_factor=self.grid_factor, scores=False)
+            if not refit.converged:
+                raise FitError(
+                    f"The link error's refit without {listing(self.panel.version.item_names[loose])} did not converge."
+                )
+            points.append(refit.at.point)
+        return np.array(points)
+
+    def unlinked_by_one_step(self, fit: Maximum, groups: list[np.ndarray]) -> np.ndarray:
+        """The same for the regression's coefficients, by one Newton step. That is close only if no slope moves."""
+        likelihood, tied = fit.likelihood, fit.freedom.column
         free = tied >= 0
         at = likelihood.evaluate(fit.at.point, by_record=True)
         information = likelihood.curvature(at, np.where(free, np.cumsum(free) - 1, -1), scores=False).observed
         cross = information @ np.eye(len(fit.inverse))[tied[free]]
-        cycles = [f"{CYCLE}={cycle}" for cycle in panel.data.cycles]
-        to_levels = np.zeros((len(cycles), len(fit.inverse)))
-        for place, term in enumerate(regression.names):
-            if term in cycles:
-                to_levels[cycles.index(term), likelihood.split(tied)[1][1 + place]] = 1 / regression.spreads[place]
-        shifts = []
-        for one in units:
-            loose = np.append(
-                np.repeat(repeated & (unit == one), panel.layout.used.shape[1]), [False] * likelihood.terms.shape[1]
-            )[free]
+        points = []
+        for columns in groups:
+            loose = np.append(np.repeat(columns, self.panel.layout.used.shape[1]), [False] * likelihood.terms.shape[1])[
+                free
+            ]
             follows = cross[loose] @ fit.inverse
-            drift = (
-                np.linalg.pinv(information[np.ix_(loose, loose)] - follows @ cross[loose].T, rcond=1e-8)
-                @ at.gradient[free][loose]
-            )
-            shifts.append(to_levels @ -(drift @ follows))
-        return jackknife_covariance(np.array(shifts)), len(units)
+            own = information[np.ix_(loose, loose)] - follows @ cross[loose].T
+            drift = np.linalg.pinv(own, rcond=1e-8) @ at.gradient[free][loose]
+            points.append(fit.at.point - fit.spread(drift @ follows))
+        return np.array(points)
 
 
 def mean_slope(tables: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
