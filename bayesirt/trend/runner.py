@@ -87,9 +87,9 @@ class TrendResults(Stored):
         return correlations.xs("relative_difficulty", level=-1).drop(columns="relative_difficulty").reset_index()
 
     def __repr__(self) -> str:
-        plan = self.plan
+        plan, trends = self.plan, listing(dict.fromkeys(self.trends().get("trend", ()))) or "none"
         return (
-            f"Trends{' on simulated data' if self.simulated else ''}: {listing(dict.fromkeys(self.trends().get('trend', ()))) or 'none'} by {listing(plan.methods)}, "
+            f"Trends{' on simulated data' if self.simulated else ''}: {trends} by {listing(plan.methods)}, "
             f"{len(plan.domains)} domain(s), {len(self.failures())} failed fit(s)\nTables: {listing(self.table_names, 20)}"
         )
 
