@@ -62,7 +62,7 @@ class TrendResults(Stored):
             raise FitError("No fit converged, so there is nothing to pool. See failures().")
         tree = pool.tree()
         # Covariates' parts belong to the conditional cells alone.
-        return tree.isel(figure=np.flatnonzero(np.isfinite(tree["summary"].to_dataset()["trend"][0]).any("country")))
+        return tree.isel(figure=np.flatnonzero(tree["summary"].to_dataset()["trend"][0].notnull().any("country")))
 
     def trends(self) -> pd.DataFrame:
         """The named trends in the mean."""
