@@ -37,8 +37,13 @@ def test_every_method_gives_a_tree_that_arviz_reads_on_the_papers_scale(trees, m
     np.testing.assert_allclose(figures(tree, "summary")[0], figures(trees["ml"], "summary")[0], atol=4)
 
 
-@pytest.mark.parametrize(("method", "spec"), [("laplace", NO_DIF), ("advi", bi.Spec())])
-def test_approximations_agree_with_nuts(data, method, spec):
+def test_laplace_notices_that_many_thin_items_shift_the_mode(trees):
+    assert trees["laplace"].attrs["method_used"] == "nuts" and trees["laplace"].attrs["shift"] > 0.2
+
+
+@pytest.mark.parametrize("method", ["laplace", "advi"])
+def test_approximations_agree_with_nuts(data, method):
+    data, spec = (read(small_frame(students=1200)), NO_DIF) if method == "laplace" else (data, bi.Spec())
     approximate = bi.fit(data, spec, method)
     assert approximate.attrs["method_used"] == method
     found = agreement(approximate, bi.fit(data, spec, "nuts"))

@@ -229,7 +229,7 @@ def test_a_folder_of_format_1_opens_whole():
     np.testing.assert_allclose(
         results.pooled()["posterior"]["country_mean"].mean(["chain", "draw"]), means["composite"], atol=1e-3
     )
-    assert "Türkiye" in report_html(results)
+    assert json.dumps("Türkiye") in report_html(results)
 
 
 def test_a_full_disk_loses_no_finished_fit(small, tmp_path, monkeypatch):

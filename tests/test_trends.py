@@ -138,7 +138,7 @@ def test_the_papers_multiverse_under_the_2pl(tmp_path):
     means = results.estimates().query("parameter == 'mean'")
     assert len(means) == 16 and (abs(means["estimate"] - 30) < 3 * means["total_se"]).all()
     pooled, summary = results.pooled()["posterior"]["trend"], results.summary().query("parameter == 'mean'")
-    assert pooled.sizes["figure"] == 2
+    assert list(pooled["figure"].values) == ["mean\t2000\t2003"]
     assert pooled[..., 0].std().item() == pytest.approx(summary["total_se"].item(), rel=0.01)
 
 

@@ -35,7 +35,7 @@ def item_columns(source: Source, cycle: int, letters: str = "MRS") -> pd.DataFra
             if ending is None or not suffix.endswith(ending) or re.fullmatch("S[A-Z]", suffix):
                 continue  # raw answers, timings, and the parts of a scored item
             part, on_paper = suffix.removesuffix(ending or "S"), not ending
-        elif suffix.endswith("R") or _earns_nothing(source.values.get(name, {})):
+        elif suffix.endswith("R") or (str(cycle) not in table("keys") and _earns_nothing(source.values.get(name, {}))):
             continue  # the original response of a recoded item, or a part that earns no credit of its own
         else:
             part = re.sub("[TD]$", "", suffix)
