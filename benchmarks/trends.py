@@ -61,7 +61,6 @@ def main(jobs: list[str]) -> None:
                 .describe(include="all")
             )
         if "tam" in jobs:
-            against_tam(folder, ["reading"])
             against_tam(folder, ["reading", "mathematics", "science"])
 
 
