@@ -3,6 +3,7 @@
 import threading
 import traceback
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,27 +45,33 @@ class Outcome(NamedTuple):
 
 
 def perform(job: Job, keys: list[Key], threads: int = 1) -> list[Outcome]:
-    """Fit some specifications. One that fails comes back as a tree of attributes that say why."""
     CURVES.update(job.curves)  # a long-lived worker may hold an older curve of the same name
+
+    def fit(key: Key) -> xr.DataTree:
+        fitter = _fitter(job, key.part)
+        if key.method == FACTS:
+            return _facts(fitter, key.spec)
+        return fitter.fit(key.spec, key.method, job.seed, brief=True).tree
+
+    return attempt_each(fit, keys, threads, stored=job.stored)
+
+
+def attempt_each(fit: Callable[[Key], xr.DataTree], keys: list[Key], threads: int, *, stored: bool) -> list[Outcome]:
+    """A fit that fails comes back as a tree of attributes that say why. Bad input stops the run."""
     outcomes = []
     with using_threads(threads):
         for key in keys:
             try:
-                fitter = _fitter(job, key.part)
-                tree = (
-                    _facts(fitter, key.spec)
-                    if key.method == FACTS
-                    else fitter.fit(key.spec, key.method, job.seed, brief=True).tree
-                )
+                tree = fit(key)
             except InputError:
                 raise
             except Exception as error:
-                tree = failure(key, error)
-            outcomes.append(Outcome(key, tree, encode(tree) if job.stored else None))
+                tree = _failure(key, error)
+            outcomes.append(Outcome(key, tree, encode(tree) if stored else None))
     return outcomes
 
 
-def failure(key: Key, error: Exception) -> xr.DataTree:
+def _failure(key: Key, error: Exception) -> xr.DataTree:
     cause = str(error) if isinstance(error, FitError) else "".join(traceback.format_exception_only(error)).strip()
     return xr.DataTree(xr.Dataset(attrs={**key.spec.levels, "method": key.method, "converged": 0, "faults": cause}))
 

@@ -6,12 +6,10 @@ from functools import cache
 import xarray as xr
 
 from bayesirt.data.assessment import Assessment, Part
-from bayesirt.errors import InputError
 from bayesirt.inference.fitter import generator
 from bayesirt.inference.tree import figure_groups
-from bayesirt.likelihood.threads import using_threads
-from bayesirt.multiverse.store import Key, encode
-from bayesirt.multiverse.tasks import FACTS, Outcome, failure
+from bayesirt.multiverse.store import Key
+from bayesirt.multiverse.tasks import FACTS, Outcome, attempt_each
 from bayesirt.spec.options import Options
 from bayesirt.spec.trend import SPREAD, TrendSettings
 from bayesirt.trend.diagnostics import covariate_shifts, link_difficulty
@@ -94,14 +92,4 @@ def perform(job: TrendJob, keys: list[Key], threads: int = 1) -> list[Outcome]:
             {"/": xr.Dataset(attrs=attrs)} | figure_groups(figures, job.options, estimate, rng, brief=True)
         )
 
-    outcomes = []
-    with using_threads(threads):
-        for key in keys:
-            try:
-                tree = fit(key)
-            except InputError:
-                raise
-            except Exception as error:
-                tree = failure(key, error)
-            outcomes.append(Outcome(key, tree, encode(tree) if job.stored else None))
-    return outcomes
+    return attempt_each(fit, keys, threads, stored=job.stored)
