@@ -24,7 +24,7 @@ from bayesirt.multiverse.pool import Pool
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.multiverse.runner import Execution, run_multiverse
 from bayesirt.multiverse.store import Store
-from bayesirt.report.terminal import progress_bar
+from bayesirt.progress import progress_bar
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options, method_named
 from bayesirt.spec.study import Study, load_study
@@ -163,7 +163,7 @@ def run(
     `Results.failures()` and left out of the pool.
     """
     study = study if isinstance(study, Study) else load_study(study)
-    with progress_bar("Fitting", shown=progress) as advance:
+    with progress_bar(shown=progress) as advance:
         return _reported(run_multiverse(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance)))
 
 
@@ -180,7 +180,7 @@ def run_trends(
 ) -> TrendResults:
     """Estimate each country's trends between the study's cycles, in each domain. The arguments are those of `run`."""
     study = study if isinstance(study, Study) else load_study(study)
-    with progress_bar("Fitting", shown=progress) as advance:
+    with progress_bar(shown=progress) as advance:
         return _reported(
             trend_runner.run_trends(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance))
         )

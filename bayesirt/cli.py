@@ -81,20 +81,11 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _import(arguments: argparse.Namespace) -> int:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
     choices = {
         name: [word for text in getattr(arguments, name) for word in text.split(",")]
         for name in ("domains", "countries", "booklets")
     }
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("", total=None)
-        study = bi.import_files(
-            arguments.files, arguments.out, preset=arguments.preset, mode=arguments.mode,
-            progress=lambda step: bar.update(task, description=step), **choices,
-        )  # fmt: skip
+    study = bi.import_files(arguments.files, arguments.out, preset=arguments.preset, mode=arguments.mode, **choices)
     print(*study.notes, f"Wrote {study.path}", sep="\n")
     return DONE
 

@@ -1,5 +1,6 @@
 import contextlib
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -228,6 +229,45 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     (tmp_path / "b.zip").write_bytes((tmp_path / "a.zip").read_bytes()[:40])
     with pytest.raises(bi.InputError, match="not a whole zip"):
         bi.import_files(tmp_path / "b.zip", tmp_path / "out")
+
+
+def test_deflate64_is_unpacked_and_checked(tmp_path):
+    archive = Path(__file__).with_name("deflate64.zip")
+    assert zipfile.ZipFile(archive).infolist()[0].compress_type == 9
+    (found,) = plain_files([archive], tmp_path / "whole")
+    assert found.read_text() == "simulated answers 0 1 9 6\n" * 4000
+    for place in (45, 70, 300):
+        damaged = bytearray(archive.read_bytes())
+        damaged[place] ^= 0x55
+        (tmp_path / "a.zip").write_bytes(damaged)
+        with pytest.raises(bi.InputError, match="not a whole zip"):
+            list(plain_files([tmp_path / "a.zip"], tmp_path / str(place)))
+
+
+@pytest.mark.parametrize("cells", [74 * 100, 30_001])
+def test_an_spss_file_read_in_several_passes_comes_back(tmp_path, monkeypatch, cells):
+    files = write_spss_cycle(bi.simulate_pisa2018(1, 900, 3), 2018, tmp_path, paper_country="ALB")
+    bi.import_files(files, tmp_path / "one")
+    monkeypatch.setattr("bayesirt.official.sources.CELLS_A_PASS", cells)
+    bi.import_files(files, tmp_path / "several")
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(tmp_path / own / "responses.parquet") for own in ("one", "several"))
+    )
+
+
+@pytest.mark.parametrize(("cycle", "method"), [(3, "jk2-half"), (5, "jk2-full")])
+def test_pirls_written_with_the_codes_of_timss_comes_back(tmp_path, cycle, method):
+    frame = small_frame(countries=["aus", "aut"])
+    missing = {6: "Not reached", 9: "Omitted or invalid"}
+    labels = {f"R21Q0{item}M": {1: "A", 2: "B*", 3: "C"} | missing for item in range(1, 9)}
+    for country, own in frame.groupby("cnt"):
+        keys = {"IDSCHOOL": own["school"], "IDSTUD": own.index, "IDBOOK": 1, "TOTWGT": own["wgt"]}
+        keys |= {"JKZONE": own["school"] // 2 + 1, "JKREP": own["school"] % 2}
+        table = (own.filter(like="Q") + 1).set_axis(list(labels), axis="columns").assign(**keys)
+        pyreadstat.write_sav(table, tmp_path / f"asa{country}r{cycle}.sav", variable_value_labels=labels)
+    study = bi.load_study(bi.import_files(tmp_path, tmp_path / "study").path)
+    assert study.data.settings.replicate_method == method and study.data.domains == ["reading"]
+    np.testing.assert_array_equal(pd.read_parquet(study.data.settings.path)[list(labels)], frame.filter(like="Q"))
 
 
 WORDS = [

@@ -4,11 +4,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+BLOCK_ROWS = 8192
+
 
 def items_seen(group: np.ndarray, given: np.ndarray, groups: int) -> np.ndarray:
     """How many students of each group were given each item."""
-    members = sparse.csr_array((np.ones(len(group), np.int32), (group, np.arange(len(group)))), (groups, len(group)))
-    return members @ given.view(np.int8)
+    members = sparse.csc_array((np.ones(len(group), np.int32), group, np.arange(len(group) + 1)), (groups, len(group)))
+    # A few rows at a time, since the product widens them to four bytes a cell.
+    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(group), BLOCK_ROWS)]
+    return sum((members[:, rows] @ given[rows] for rows in blocks), np.zeros((groups, given.shape[1]), np.int32))
 
 
 def unlinked(seen: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ from bayesirt.multiverse.results import Results
 from bayesirt.multiverse.store import Key, Store
 from bayesirt.multiverse.tables import TABLES, tidy_tables
 from bayesirt.multiverse.tasks import FACTS, Job, Outcome, perform, release
+from bayesirt.progress import Advance, unseen
 from bayesirt.spec.curves import BUILT_IN, CURVES
 from bayesirt.spec.options import methods_named
 from bayesirt.spec.study import Study
@@ -34,7 +35,6 @@ from bayesirt.spec.study import Study
 PACKAGES = ("bayesirt", "pymc", "pytensor", "nutpie", "arviz", "numba", "numpy", "scipy", "pandas", "xarray")
 # Below this many students x fits, ML is over before worker processes have started.
 SMALL_ML = 1_500_000
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Execution:
     workers: int | None = None
     scheduler: str | None = None
     overwrite: bool = False
-    progress: Progress = lambda done, total: None
+    advance: Advance = unseen
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
@@ -155,14 +155,14 @@ class Run:
             with suppress(InputError):
                 if self.store and (tree := self.store.read_fit(key)).children:
                     found[key] = tree
-        self.how.progress(len(found), len(keys))
+        self.how.advance(f"Fitted {len(found)} of {len(keys)}", len(found), len(keys))
         with closing(self._execute(work, job, batch([key for key in keys if key not in found]), small)) as finished:  # type: ignore[type-var]
             for outcomes in finished:
                 for key, tree, content in outcomes:
                     if self.store and content:
                         self.store.write_fit(key, content)
                     found[key] = tree
-                self.how.progress(len(found), len(keys))
+                self.how.advance(f"Fitted {len(found)} of {len(keys)}", len(found), len(keys))
         return found
 
     def _execute(

@@ -1,50 +1,79 @@
 """Unpacking the official zips, some of which use Deflate64."""
 
 import re
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from copy import copy
+from pathlib import Path, PureWindowsPath
 
-from stream_unzip import UnzipError, stream_unzip
+import inflate64
 
 from bayesirt.errors import InputError
+from bayesirt.limits import check_limit
+from bayesirt.progress import Advance, unseen
 
-MOST_UNPACKED = 40 * 2**30
+DEFLATE64 = 9
 READABLE = (".sav", ".rdata", ".rda", ".txt", ".sps", ".csv", ".gz", ".parquet")
 
 
-def plain_files(paths: Iterable[Path], scratch: Path) -> Iterator[Path]:
+def plain_files(paths: Iterable[Path], scratch: Path, advance: Advance = unseen) -> Iterator[Path]:
     """The files named, those in the folders named, and the members of any zips among them."""
     for number, path in enumerate(paths):
         if not path.exists():
             raise InputError(f"There is no file {path}.")
         if path.is_dir():
             inside = sorted(own for own in path.rglob("*") if own.suffix.lower() in (*READABLE, ".zip"))
-            yield from plain_files(inside, scratch / str(number))
+            yield from plain_files(inside, scratch / str(number), advance)
         elif path.suffix.lower() == ".zip":
-            yield from _unpack(path, scratch / str(number))
+            yield from _unpack(path, scratch / str(number), advance)
         else:
             yield path
 
 
-def _unpack(archive: Path, folder: Path) -> Iterator[Path]:
-    written = 0
+def _unpack(path: Path, folder: Path, advance: Advance) -> Iterator[Path]:
     try:
-        with archive.open("rb") as source:
-            for number, (name, _, chunks) in enumerate(stream_unzip(iter(lambda: source.read(1 << 20), b""))):
-                # Only the last part of a member's name is used, so nothing lands outside the folder.
-                target = folder / str(number) / re.sub(r"[^\w.-]", "_", re.split(r"[/\\]", name.decode("cp437"))[-1])
-                if target.suffix.lower() not in READABLE or target.name.startswith("."):
-                    for _ in chunks:
-                        pass
-                    continue
-                target.parent.mkdir(parents=True)
-                with target.open("wb") as file:
-                    for chunk in chunks:
+        with zipfile.ZipFile(path) as archive:
+            names = {member: _safe_name(member.filename) for member in archive.infolist()}
+            names = {own: name for own, name in names.items() if name.lower().endswith(READABLE) and name[0] != "."}
+            written, size = 0, sum(member.file_size for member in names)
+            check_limit("unpacked bytes", size, path.name)
+            for number, (member, name) in enumerate(names.items()):
+                (folder / str(number)).mkdir(parents=True)
+                with (folder / str(number) / name).open("wb") as file:
+                    for chunk in _content(archive, member):
                         written += file.write(chunk)
-                        if written > MOST_UNPACKED:
-                            raise InputError(
-                                f"{archive.name} unpacks to more than {MOST_UNPACKED >> 30} GB, which no official file does."
-                            )
-                yield target
-    except UnzipError as error:
-        raise InputError(f"{archive} is not a whole zip file ({type(error).__name__}). Download it again.") from None
+                        advance(f"Unpacking {path.name}", written, size)
+                yield folder / str(number) / name
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is not a whole zip file ({error}). Download it again.") from None
+    except RuntimeError as error:  # a password, or an unknown kind of compression
+        raise InputError(f"Cannot unpack {path}: {error}. Unpack it yourself, and name its files.") from None
+
+
+def _safe_name(name: str) -> str:
+    """The last part of a member's name, so that nothing lands outside the folder."""
+    return re.sub(r"[^\w.-]", "_", PureWindowsPath(name).name)
+
+
+def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    if member.compress_type != DEFLATE64:
+        with archive.open(member) as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+        return
+    # zipfile lacks this method, so it hands over the packed bytes as if they were stored.
+    packed = copy(member)
+    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+    del packed.CRC
+    inflater, size, checksum = inflate64.Inflater(), 0, 0
+    buffer = bytearray(1 << 14)  # one for all, since the inflater never frees its input
+    with archive.open(packed) as file:
+        while size <= member.file_size and (piece := file.read(len(buffer))):
+            buffer[: len(piece)] = piece
+            try:
+                yield (chunk := inflater.inflate(buffer if len(piece) == len(buffer) else piece))
+            except ValueError as error:
+                raise zipfile.BadZipFile(error) from None
+            size, checksum = size + len(chunk), zlib.crc32(chunk, checksum)
+    if (size, checksum) != (member.file_size, member.CRC):
+        raise zipfile.BadZipFile(f"wrong checksum for {member.filename}")

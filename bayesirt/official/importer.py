@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from bayesirt.official.pisa import WEIGHT, import_pisa, pisa_cycle
 from bayesirt.official.sources import Source, open_sources
 from bayesirt.official.study_files import study_files
 from bayesirt.official.timss import iea_cycle, import_iea
+from bayesirt.progress import progress_bar
 
 
 class ImportedStudy(NamedTuple):
@@ -29,7 +30,7 @@ def import_files(
     out: str | Path,
     *,
     preset: str | None = None,
-    progress: Callable[[str], None] = lambda step: None,
+    progress: bool = True,
     **choices: Any,
 ) -> ImportedStudy:
     """Score official PISA, TIMSS or PIRLS files, and write their data and a study file to `out`.
@@ -40,9 +41,8 @@ def import_files(
     named = table("presets")[find(preset, table("presets"), "preset")] if preset else {}
     selection = Selection(**named | {key: value for key, value in choices.items() if value})
     paths = [Path(files)] if isinstance(files, str | Path) else [Path(file) for file in files]
-    with tempfile.TemporaryDirectory(prefix="bayesirt-") as scratch:
-        progress("Unpacking")
-        sources = open_sources(list(plain_files(paths, Path(scratch))))
+    with tempfile.TemporaryDirectory(prefix="bayesirt-") as scratch, progress_bar(shown=progress) as advance:
+        sources = open_sources(list(plain_files(paths, Path(scratch), advance)), advance)
         escs = next((source for source in sources if "ESCS_TREND" in source.labels), None)
         by_cycle: dict[tuple[str, str], list[Source]] = defaultdict(list)
         strange: list[Source] = []
@@ -63,13 +63,13 @@ def import_files(
                 f"The files are of different studies ({listing(sorted(studies))}). Import each on its own."
             )
         cycles = [
-            import_pisa(year, own, escs, selection, progress)
+            import_pisa(year, own, escs, selection, advance)
             if study == "PISA"
-            else import_iea(study, year, own, selection, progress)
+            else import_iea(study, year, own, selection, advance)
             for (study, year), own in sorted(by_cycle.items())
         ]
-    progress("Writing")
-    write_new_files(Path(out), study_files(cycles, selection))
+        advance("Writing", 0, None)
+        write_new_files(Path(out), study_files(cycles, selection))
     notes = [f"Not used: {listing(source.name for source in strange)}."] * bool(strange)
     for own in cycles:
         sizes = f"{len(own.students):,} students, {own.students['country'].nunique()} countries, {len(own.items)} items"

@@ -15,6 +15,7 @@ from bayesirt.official.imported import Imported, Selection, table
 from bayesirt.official.pisa_items import item_columns, item_credit, merge_modes, settle_doubtful_keys
 from bayesirt.official.positions import booklet_positions
 from bayesirt.official.sources import Source
+from bayesirt.progress import Advance
 
 WEIGHT = "W_FSTUWT"
 PLAUSIBLE = {"mathematics": "MATH", "reading": "READ", "science": "SCIE"}
@@ -142,7 +143,7 @@ def _add_escs_trend(cycle: Imported, source: Source, facts: dict[str, Any]) -> N
 
 
 def import_pisa(
-    name: str, sources: Sequence[Source], escs: Source | None, selection: Selection, advance: Callable[[str], None]
+    name: str, sources: Sequence[Source], escs: Source | None, selection: Selection, advance: Advance
 ) -> Imported:
     year, facts = int(name), table("cycles")[name]
     with_items = [
@@ -163,7 +164,7 @@ def import_pisa(
         items = items[items["on_paper"] == (selection.mode == "paper")].reset_index(drop=True)
     if items.empty:
         raise InputError(f"{source.name} has no items of the chosen domain and mode.")
-    advance(f"Scoring {source.name}")
+    advance(f"Scoring {source.name}", 0, None)
     credit = item_credit(source, year, list(items["item"]))
     found: dict[str, Any] = {}
     for column, values in source.read(
@@ -200,7 +201,7 @@ def import_pisa(
     if year >= 2015:
         cycle.keep_items((cycle.scores != NOT_GIVEN).any(axis=0))
     if student_files := [source for source in sources if WEIGHT in source.labels]:
-        advance(f"Joining {student_files[0].name}")
+        advance(f"Joining {student_files[0].name}", 0, None)
         _add_background(cycle, student_files, facts)
     else:
         cycle.notes.append(

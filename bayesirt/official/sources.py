@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import batched
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from bayesirt.data.columns import code
 from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing
 from bayesirt.official.syntax import Syntax, is_syntax, parse_syntax
+from bayesirt.progress import Advance, unseen
 
-# SPSS files are read a set of columns at a time, so many cells in all.
-CELLS_A_PASS = 200_000_000
+# SPSS files are read some rows at a time, so many cells in all. Each such pass skips the rows before it.
+CELLS_A_PASS = 40_000_000
 Columns = Iterator[tuple[str, pd.Series]]
 
 
@@ -35,7 +36,7 @@ class Source:
     missing: dict[str, set[str]] = field(default_factory=dict)
 
 
-def _spss(path: Path) -> Source:
+def _spss(path: Path, advance: Advance) -> Source:
     def load(**options: Any) -> tuple[Any, Any]:
         try:
             # Without `user_missing`, omitted, not reached and not administered would all be NaN.
@@ -47,10 +48,18 @@ def _spss(path: Path) -> Source:
     spelling = {name.upper(): name for name in meta.column_names}
 
     def read(names: Sequence[str]) -> Columns:
-        for some in batched(names, max(CELLS_A_PASS // max(meta.number_rows or 600_000, 1), 1)):
-            found = load(usecols=[spelling[name] for name in some], output_format="dict")[0]
-            for name in some:
-                yield name, pd.Series(found.pop(spelling[name]), name=name)
+        rows, pieces = CELLS_A_PASS // len(names), {spelling[name]: list[Any]() for name in names}
+        for start in count(0, rows):
+            advance(f"Reading {path.name}", start, meta.number_rows)
+            frame = load(usecols=list(pieces), row_offset=start, row_limit=rows)[0]
+            for name, own in pieces.items():
+                # Codes take an eighth of the memory as categories. A view would keep the whole frame alive.
+                own.append(frame[name].astype("category") if name in meta.variable_value_labels else frame[name].copy())
+            if len(frame) < rows or start + rows == meta.number_rows:
+                break
+        del frame
+        for name in names:
+            yield name, pd.Series(np.concatenate(pieces.pop(spelling[name])), name=name)
 
     return Source(
         path.name,
@@ -136,11 +145,11 @@ def _plain_table(path: Path) -> Source:
     return Source(path.name, path.name, dict.fromkeys(frame, ""), lambda names: ((name, frame[name]) for name in names))
 
 
-def open_sources(paths: Sequence[Path]) -> list[Source]:
+def open_sources(paths: Sequence[Path], advance: Advance = unseen) -> list[Source]:
     """Each fixed-width file is paired with the syntax that names it."""
     sources, syntaxes, texts = [], {}, []
-    readers = {
-        ".sav": _spss,
+    readers: dict[str, Callable[[Path], Source]] = {
+        ".sav": lambda path: _spss(path, advance),
         ".rdata": _r_data,
         ".rda": _r_data,
         ".csv": _plain_table,

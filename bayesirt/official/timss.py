@@ -1,7 +1,7 @@
 """TIMSS and PIRLS: one achievement file a country, which holds everything."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from bayesirt.errors import InputError, listing
 from bayesirt.official.credit import credit_by_label, meaning, scored
 from bayesirt.official.imported import DOMAINS, Imported, Selection
 from bayesirt.official.sources import Source
+from bayesirt.progress import Advance
 
 _FILE = re.compile(
     r"(?P<population>[abmp])sa(?P<country>[a-z0-9]{3})(?P<study>[mbr])(?P<number>[1-9])\.\w+", re.IGNORECASE
@@ -85,12 +86,10 @@ def _country(source: Source, selection: Selection) -> tuple[pd.DataFrame, pd.Dat
     return pd.DataFrame(students), pd.DataFrame({item: own for item, own in scores.items() if (own != NOT_GIVEN).any()})
 
 
-def import_iea(
-    study: str, year: str, sources: Sequence[Source], selection: Selection, advance: Callable[[str], None]
-) -> Imported:
-    read = []
+def import_iea(study: str, year: str, sources: Sequence[Source], selection: Selection, advance: Advance) -> Imported:
+    read: list[tuple[pd.DataFrame, pd.DataFrame]] = []
     for source in sources:
-        advance(f"Scoring {source.name}")
+        advance(f"Scoring {source.name}", len(read), len(sources))
         read.append(_country(source, selection))
     students = pd.concat([own for own, _ in read], ignore_index=True)
     if students.duplicated(["country", "student"]).any():

@@ -1,32 +1,16 @@
 """A run's progress and summary in the terminal."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import pandas as pd
 from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from bayesirt.multiverse import runner
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.findings import health_findings, means_of, model_error_findings, part_name, trend_findings
 from bayesirt.trend.runner import TrendResults
 
 MOST_LINES = 25
-
-
-@contextmanager
-def progress_bar(description: str, *, shown: bool = True) -> Iterator[runner.Progress]:
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not (shown and (console.is_terminal or console.is_jupyter))
-    ) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def say(*lines: str) -> None:
