@@ -90,6 +90,9 @@ def test_the_page_shows_the_tables_numbers_and_follows_the_switches(results, pag
     page.click("#every-fit summary")
     page.wait_for_selector("#diagnostics tbody tr")
     assert page.locator("#diagnostics tbody tr").count() == 17
+    page.set_viewport_size({"width": 390, "height": 800})
+    drawn(page)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_a_trend_report_draws(tmp_path, page):

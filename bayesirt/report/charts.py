@@ -105,7 +105,9 @@ def _specification_curve(data: Any, results: Any) -> Any:
             y2="upper:Q",
             color=colour,
         ),
-        base.mark_circle(size=24, opacity=1).encode(x=across, y="estimate:Q", color=colour, tooltip=tooltip),
+        base.mark_circle(size=24 if len(results.plan.specs) > 60 else 60, opacity=1).encode(
+            x=across, y="estimate:Q", color=colour, tooltip=tooltip
+        ),
         alt.Chart(data).mark_rule(strokeDash=[4, 3]).encode(y="mean(reference):Q"),
     ).properties(width=WIDTH, height=200)
     panels = [

@@ -10,6 +10,7 @@ const byId = (id) => document.getElementById(id);
 const distinct = (rows, key) => [...new Set(rows.map((row) => row[key]))];
 const chosen = (rows, keys, values = state) => rows.filter((row) => keys.every((key) => row[key] === values[key]));
 const fixed = (value, digits = 1) => (value === null || Number.isNaN(value) || value === undefined ? "" : value.toFixed(digits));
+const range = (low, high) => (low === high ? `${low}` : `${low}–${high}`);
 
 function unpack(packed) {
   const columns = Object.entries(packed);
@@ -95,7 +96,7 @@ async function chart(name, rows, values = state) {
     (await earlier)?.finalize();
     const whole = { ...fitted(spec, width) };
     whole.datasets = { ...whole.datasets, rows: own.map((row) => ({ ...row })) };
-    const result = await vegaEmbed(holder, whole, { actions: false, renderer: name === "dif" ? "canvas" : "svg" });
+    const result = await vegaEmbed(holder, whole, { actions: false, config: { axisQuantitative: { tickCount: width < 400 ? 4 : 8 } }, renderer: name === "dif" ? "canvas" : "svg" });
     if (name === "dif") result.view.addEventListener("click", (_, mark) => mark?.datum?.item && choose({ item: mark.datum.item, country: mark.datum.country }));
     return result;
   })();
@@ -138,7 +139,7 @@ function leagueRows(accepted) {
   for (const spec of Map.groupBy(own, (row) => JSON.stringify(content.levels.map(([factor]) => row[factor]))).values()) {
     spec.toSorted((a, b) => b.estimate - a.estimate).forEach((row, place) => ranks.get(row.country).push(place + 1));
   }
-  const intervals = new Map(chosen(tables.ranks, keys).map((row) => [row.country, `${row.lower}–${row.upper}`]));
+  const intervals = new Map(chosen(tables.ranks, keys).map((row) => [row.country, range(row.lower, row.upper)]));
   return rows
     .filter((row) => Number.isFinite(row.composite))
     .toSorted((a, b) => b.composite - a.composite)
@@ -166,7 +167,7 @@ function drawMultiverse() {
     ["total error", "total_se"],
     ["total interval", "lower", (row) => `${fixed(row.lower)}–${fixed(row.upper)}`],
     [`${fixed(low, 0)} to ${fixed(high, 0)}`, "upper", bars],
-    ["ranks over choices", "best", (row) => (row.best === row.worst ? row.best : `${row.best}–${row.worst}`)],
+    ["ranks over choices", "best", (row) => range(row.best, row.worst)],
     ...(switchedOff.size ? [] : [["ranks, 95%", "ranks"]]),
   ], countryRow);
   byId("league-note").textContent = rows.length ? `${rows[0].n_specs} specification(s), ${rows.length} countries.` : "No specification is left.";
@@ -176,7 +177,7 @@ function drawMultiverse() {
       `${fixed(own.model_error)} points and its total error ${fixed(own.total_se)}; the choices alone put it ${own.best === own.worst ? `always at rank ${own.best}` : `at ranks ${own.best} to ${own.worst}`}.`
     : "";
   table("groups", chosen(tables.groups, ["method", "domain", "cycle", "parameter", "country"]), [
-    ["variable", "variable"], ["group", "group"], ["less", "versus"], ["estimate", "composite"], ["total error", "total_se"], ["lower", "lower"], ["upper", "upper"],
+    ["variable", "variable"], ["group", "group", (row) => (row.versus ? `${row.group} less ${row.versus}` : row.group)], ["estimate", "composite"], ["total error", "total_se"], ["lower", "lower"], ["upper", "upper"],
   ]);
   byId("item-control").replaceChildren();
   const cells = chosen(tables.dif, ["domain", "cycle", "country"]).toSorted((a, b) => b.rmsd - a.rmsd);
@@ -242,8 +243,12 @@ if (byId("controls")) {
       }
     }
     byId("average").onchange = draw;
-    const shown = ["mode", "se", "se_ratio", "in_se", "difference", "posterior_part"];
-    table("disagreements", tables.disagreements, everyColumn(tables.disagreements, 1).filter(([, key]) => !shown.includes(key)));
+    const varied = content.levels.filter(([, own]) => own.length > 1).map(([factor]) => [factor, factor]);
+    const parts = ["domain", "cycle"].filter((key) => tables.disagreements.some((row) => row[key])).map((key) => [key, key]);
+    table("disagreements", tables.disagreements, [
+      ["country", "country"], ["figure", "parameter"], ["ML", "ml"], ["its SE", "ml_se"], ["Bayesian", "estimate"], ["concurrent part", "concurrent_part"],
+      ["method", "method"], ...parts, ...varied,
+    ]);
   }
   addEventListener("resize", draw);
   draw();
