@@ -164,12 +164,12 @@ class Assessment:
     @cached_property
     def country_index(self) -> np.ndarray:
         """Each student's place in `countries`."""
-        return pd.Index(self.countries).get_indexer(self.dataset["country"].values)
+        return _places(self.dataset["country"].values, self.countries)
 
     @cached_property
     def cycle_index(self) -> np.ndarray:
         """Each student's place in `cycles`."""
-        return pd.Index(self.cycles).get_indexer(self.dataset["cycle"].values)
+        return _places(self.dataset["cycle"].values, self.cycles)
 
     @cached_property
     def school_index(self) -> np.ndarray | None:
@@ -185,7 +185,7 @@ class Assessment:
     def domains(self) -> list[str]:
         return list(dict.fromkeys(self.dataset["domain"].values))
 
-    @property
+    @cached_property
     def cycles(self) -> list[str]:
         return sorted(set(self.dataset["cycle"].values), key=columns.natural_order)
 
@@ -292,6 +292,11 @@ class Assessment:
             if names[0]
         ]
         return "\n".join([*lines, *self.notes])
+
+
+def _places(labels: np.ndarray, known: Iterable[str]) -> np.ndarray:
+    index, distinct = pd.factorize(labels)
+    return pd.Index(known).get_indexer(distinct)[index]
 
 
 def _apply_exclusions(

@@ -9,6 +9,8 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from bayesirt.likelihood.threads import in_threads
 
+PANEL = 128
+
 
 class Blocks(NamedTuple):
     """Where the shared parameters and each country's lie in a vector."""
@@ -44,12 +46,21 @@ class Arrow(NamedTuple):
 
         def eliminate(country: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             root = _inverse_root(self.local[country] + np.diag(diagonal[self.blocks.local[country]]))
-            half = root.T @ self.cross[country]
-            return root, root @ half, half.T @ half
+            half = _triangular_times(root.T, self.cross[country], upper=False)
+            return root, _triangular_times(root, half, upper=True), half.T @ half
 
         roots, couplings, explained = zip(*in_threads(eliminate, range(len(self.local))), strict=True)
         schur = self.shared + np.diag(diagonal[self.blocks.shared]) - sum(explained)
         return InverseRoot(self.blocks, _inverse_root(schur), roots, np.vstack(couplings))
+
+
+def _triangular_times(triangle: np.ndarray, matrix: np.ndarray, *, upper: bool) -> np.ndarray:
+    """Skips the zeros, panel by panel. SciPy's routine for this would hold the GIL."""
+    product = np.empty(matrix.shape)
+    for start in range(0, len(triangle), PANEL):
+        filled = np.s_[start:] if upper else np.s_[: start + PANEL]
+        np.matmul(triangle[start : start + PANEL, filled], matrix[filled], out=product[start : start + PANEL])
+    return product
 
 
 def _inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -107,8 +118,11 @@ class InverseRoot:
         through_shared = np.split(self.coupling, np.cumsum([len(root) for root in self.local])[:-1])
 
         def covariance(country: int) -> np.ndarray:
-            factor = np.hstack([self.local[country], through_shared[country] @ self.shared])
-            return factor @ factor.T
+            root, borrowed = (
+                self.local[country],
+                _triangular_times(self.shared.T, through_shared[country].T, upper=False),
+            )
+            return _triangular_times(root, root.T, upper=True) + borrowed.T @ borrowed
 
         local = in_threads(covariance, range(len(self.local)))
         return [(self.blocks.shared, self.shared @ self.shared.T), *zip(self.blocks.local, local, strict=True)]

@@ -13,6 +13,7 @@ from bayesirt.inference.laplace import Laplace, find_mode
 from bayesirt.inference.nuts import sample_chains
 from bayesirt.inference.whitening import Whitening
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
+from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.figures import derivative
 from bayesirt.model.hierarchy import Hierarchy
 
@@ -171,7 +172,10 @@ class Posterior:
         estimate.other_variance = (response * precision) @ response.T
         if self.problem.spec.dif_everywhere:
             estimate.link_variance = (response * precision * self.coordinates.random_dif) @ response.T
-        for country, (scores, (_, matrix)) in enumerate(zip(laplace.scores, laplace.active, strict=True)):
-            estimate.deviations.append(
-                figure_deviations(self.problem, country, scores, matrix @ response.T, self.coefficients)
-            )
+        by_residual = np.ascontiguousarray(response.T)
+        estimate.deviations = in_threads(
+            lambda own: figure_deviations(
+                self.problem, own, laplace.scores[own], laplace.active[own][1] @ by_residual, self.coefficients
+            ),
+            range(len(laplace.scores)),
+        )

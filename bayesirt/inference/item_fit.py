@@ -4,6 +4,8 @@ import numpy as np
 import xarray as xr
 
 from bayesirt.likelihood.grid import grid_need
+from bayesirt.likelihood.group import GroupLikelihood
+from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
 
 LEAST_ANSWERS = 100
@@ -13,29 +15,29 @@ FINER = 3.0
 ABILITIES, LEAST_SHOWN = np.arange(-3, 3.1, 0.75), 3
 
 
+def _one_country(coarse: GroupLikelihood, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each item's RMSD, its MD, and its expected and observed curves."""
+    likelihood = coarse.on(grid_need(coarse, coarse.evaluate(point)).finer(FINER).nodes())
+    at, nodes = likelihood.evaluate(point), likelihood.nodes
+    share = np.arange(at.probabilities.shape[1]) / likelihood.layout.top_score[:, None]
+    students = at.counts.sum(axis=1)
+    expected = np.einsum("isq,is->iq", at.probabilities, share)
+    observed = np.einsum("isq,is->iq", at.counts, share) / np.maximum(students, 1e-300)
+    gap = np.where(students > 0, observed - expected, 0)
+    offset = (nodes - at.mean[:, None]) / np.exp(at.log_sd)[:, None]
+    density = likelihood.patterns.run_weight / np.exp(at.log_sd) @ np.exp(-(offset**2) / 2)
+    # Linear interpolation as a matrix, by node and ability.
+    between = np.maximum(1 - np.abs(ABILITIES - nodes[:, None]) / (nodes[1] - nodes[0]), 0)
+    near = students @ between * (ABILITIES[1] - ABILITIES[0]) / (nodes[1] - nodes[0])
+    shown = (near >= LEAST_SHOWN) & (nodes[0] <= ABILITIES) & (nodes[-1] >= ABILITIES)
+    curves = np.where(shown, [expected @ between, observed @ between], np.nan)
+    return np.sqrt(gap**2 @ density / density.sum()), gap @ density / density.sum(), curves
+
+
 def item_fit(problem: Problem, points: list[np.ndarray], nodes: list[np.ndarray]) -> xr.Dataset:
     """RMSD and MD by country and item, at each country's parameters, with the curves that they compare."""
-    rmsd, md, curves = [], [], []
-    for likelihood, point, own_nodes in zip(problem.likelihoods, points, nodes, strict=True):
-        coarse = likelihood.on(own_nodes)
-        likelihood = likelihood.on(grid_need(coarse, coarse.evaluate(point)).finer(FINER).nodes())
-        at = likelihood.evaluate(point)
-        share = np.arange(at.probabilities.shape[1]) / problem.layout.top_score[:, None]
-        students = at.counts.sum(axis=1)
-        expected = np.einsum("isq,is->iq", at.probabilities, share)
-        observed = np.einsum("isq,is->iq", at.counts, share) / np.maximum(students, 1e-300)
-        gap = np.where(students > 0, observed - expected, 0)
-        offset = (likelihood.nodes - at.mean[:, None]) / np.exp(at.log_sd)[:, None]
-        density = likelihood.patterns.run_weight / np.exp(at.log_sd) @ np.exp(-(offset**2) / 2)
-        rmsd.append(np.sqrt(gap**2 @ density / density.sum()))
-        md.append(gap @ density / density.sum())
-        near = (
-            np.array([np.interp(ABILITIES, likelihood.nodes, row, 0, 0) for row in students])
-            * 0.75
-            / np.diff(likelihood.nodes)[0]
-        )
-        shown = [[np.interp(ABILITIES, likelihood.nodes, row) for row in curve] for curve in (expected, observed)]
-        curves.append(np.where(near >= LEAST_SHOWN, shown, np.nan))
+    each = zip(problem.likelihoods, nodes, points, strict=True)
+    rmsd, md, curves = zip(*in_threads(lambda own: _one_country(own[0].on(own[1]), own[2]), each), strict=True)
     answers, dims = problem.version.answers, ("country", "item")
     return xr.Dataset(
         {

@@ -114,6 +114,7 @@ class Laplace:
         The residuals are integrated out. At a joint mode a scale would collapse to zero.
         """
         coordinates, centre, heavy = self.coordinates, self.residuals, self.coordinates.heavy_tailed
+        taken = last_force = np.zeros(len(self.log_scales))
         for attempt in range(SCALE_STEPS + 1):
             self.root = self.information.root(self.sites.stiffness)
             pull = gradient - self.information.times(self.residuals - centre) - self.sites.force(self.residuals)
@@ -134,12 +135,22 @@ class Laplace:
             if np.abs(np.concatenate(moves)).max() < LAST_STEP / 2 or attempt == SCALE_STEPS:
                 self.sites = now._replace(stiffness=self.sites.stiffness, shift=self.sites.shift)
                 return
-            self.log_scales = self.log_scales + step / max(np.abs(step).max(initial=0) / 0.7, 1)
+            step = np.linalg.solve(_stiffened(self.scale_information, taken, last_force - force), force)
+            taken, last_force = step / max(np.abs(step).max(initial=0) / 0.7, 1), force
+            self.log_scales = self.log_scales + taken
             self.sites = self._sites_at(self.log_scales)
 
     def _sites_at(self, log_scales: np.ndarray) -> Sites:
         log_sd = self.coordinates.log_sd(log_scales)
         return self.sites.updated(log_sd, self.residuals, self.variance, self.coordinates.heavy_tailed)
+
+
+def _stiffened(information: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """BFGS's update, where a step met more curvature than expected. In thin cells scoring would swing to and fro."""
+    pushed = information @ step
+    if step @ change <= step @ pushed:
+        return information
+    return information + np.outer(change, change) / (step @ change) - np.outer(pushed, pushed) / (step @ pushed)
 
 
 def find_mode(coordinates: Coordinates) -> Laplace:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesirt.data.links import unlinked
 from bayesirt.errors import FitError, listing
-from bayesirt.inference.estimate import Estimate, figure_deviations
+from bayesirt.inference.estimate import Deviations, Estimate, figure_deviations
 from bayesirt.inference.link_error import jackknife_covariance, jackknife_groups
 from bayesirt.inference.ml import coefficients_of, described, fit_countries
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
@@ -34,7 +34,7 @@ class TwoWay(NamedTuple):
         totals = weight.sum(axis=0)
         share = np.divide(weight, totals, out=np.zeros_like(weight), where=~self.anchored & (np.abs(totals) > 1e-9))
         loaded = weight * self.loading**2
-        return np.linalg.pinv(np.diag(loaded.sum(axis=1)) - loaded @ share.T, rcond=1e-10), share
+        return np.linalg.pinv(np.diag(loaded.sum(axis=1)) - loaded @ share.T, rcond=1e-10, hermitian=True), share
 
     def _fit(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inverse, share = self._influence(weight)
@@ -43,8 +43,8 @@ class TwoWay(NamedTuple):
         rest = self.values - np.outer(effects, self.loading)
         return effects, (rest - (share * rest).sum(axis=0)) * np.sqrt(self.precision)
 
-    def solve(self, robust: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Country effects, and their derivative by each value (effect, country, item)."""
+    def solve(self, robust: bool, own_only: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Country effects, and their derivative by each value (effect, country, item), or by the country's own."""
         effects, residuals = self._fit(self.precision)
         curvature = self.precision
         for _ in range(200 if robust else 0):
@@ -55,6 +55,8 @@ class TwoWay(NamedTuple):
             if np.abs(effects - last).max() < 1e-7:
                 break
         inverse, share = self._influence(curvature)
+        if own_only:
+            return effects, curvature * self.loading * (inverse.diagonal()[:, None] - inverse @ share)
         return effects, curvature * self.loading * (inverse[:, :, None] - (inverse @ share)[:, None])
 
 
@@ -95,13 +97,13 @@ class _Link:
                 f"No item with usable national parameters links {listing(problem.countries[lost])} to the rest."
             )
 
-    def solve(self, kept: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def solve(self, kept: np.ndarray | bool = True, *, own_only: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Log units and origins (kind, country), and their derivatives by the slope or intercept of each cell."""
-        countries, items = self.slopes.shape
-        links, derivatives = np.zeros((2, countries)), np.zeros((2, countries, countries, items))
+        links = np.zeros((2, len(self.fits)))
+        derivatives = np.zeros((*(links.shape[:1] if own_only else links.shape), *self.slopes.shape))
         for kind, table in self.tables.items():
             links[kind], derivatives[kind] = table._replace(precision=table.precision * kept).solve(
-                self.problem.spec.dif == "robust"
+                self.problem.spec.dif == "robust", own_only
             )
         derivatives[SLOPE] /= self.slopes
         return links, derivatives
@@ -117,11 +119,11 @@ class _Link:
             linked[..., cut] += links[..., SLOPE, country]
         return linked
 
-    def responses(self, derivatives: np.ndarray, country: int, of: int | slice = slice(None)) -> np.ndarray:
+    def responses(self, derivatives: np.ndarray, country: int) -> np.ndarray:
         """The links' derivatives by one country's free parameters (kind, ..., parameter)."""
         fit = self.fits[country]
         column = fit.likelihood.split(fit.freedom.column)[0]
-        chosen = derivatives[:, of, country]
+        chosen = derivatives[..., country, :]
         result = np.zeros((*chosen.shape[:-1], len(fit.inverse) + 1))
         for kind in self.tables:
             result[kind][..., column[:, kind]] = chosen[kind]
@@ -140,22 +142,26 @@ def linked_estimate(problem: Problem, calibration: Maximum) -> Estimate:
     by_link = derivative(lambda moved: figures.raw(link.coefficients(moved, link.national)), links, nudges)
     units = derivative(lambda moved: link.coefficients(links, moved), link.national, np.ones_like(link.national))
     by_national = figures.jacobian(coefficients) * units
-    for country, fit in enumerate(fits):
+
+    def deviations(country: int) -> Deviations:
+        fit = fits[country]
         own = fit.spread(fit.inverse)[problem.layout.used.size :]
         response = (by_national[:, figures.starts[country] : figures.starts[country + 1]] @ own).T
-        response += fit.inverse @ link.responses(derivatives, country).reshape(links.size, -1).T @ by_link
-        estimate.deviations.append(figure_deviations(problem, country, fit.curvature.scores, response, coefficients))
+        response += fit.inverse @ (link.responses(derivatives, country).reshape(links.size, -1).T @ by_link)
+        return figure_deviations(problem, country, fit.curvature.scores, response, coefficients)
+
+    estimate.deviations = in_threads(deviations, range(len(fits)))
 
     group = jackknife_groups(problem.version)
     if not group.max():
         raise FitError("A link error needs at least two units of items.")
-    left_out = [link.solve(group != one) for one in range(group.max() + 1)]
-    covariance = jackknife_covariance(np.array([moved.ravel() for moved, _ in left_out]))
+    left_out, moved = zip(*(link.solve(group != one, own_only=True) for one in range(group.max() + 1)), strict=True)
+    covariance = jackknife_covariance(np.reshape(left_out, (len(left_out), -1)))
     # The jackknife also sees the national parameters' sampling noise, which the deviations already hold.
-    noise = np.zeros(links.shape)
+    noise, moves = np.zeros(links.shape), np.stack(moved, axis=1) - np.einsum("kcci->kci", derivatives)[:, None]
     for country, fit in enumerate(fits):
-        changes = np.array([link.responses(moved - derivatives, country, country) for _, moved in left_out])
-        noise[:, country] = (changes @ fit.inverse * changes).sum(axis=(0, 2)) * (1 - 1 / len(left_out))
+        changes = link.responses(moves, country)
+        noise[:, country] = (changes @ fit.inverse * changes).sum(axis=(1, 2)) * (1 - 1 / len(left_out))
     real = np.sqrt(np.clip(1 - noise.ravel() / np.maximum(covariance.diagonal(), 1e-300), 0, 1))
     estimate.other_variance = estimate.link_variance = by_link.T @ (real[:, None] * covariance * real) @ by_link
     estimate.diagnostics["link_units"] = len(left_out)

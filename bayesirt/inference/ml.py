@@ -73,12 +73,14 @@ def linearised(problem: Problem, fits: list[Maximum]) -> tuple[np.ndarray, list[
     """The raw figures of some country fits, and their deviations."""
     figures, coefficients = problem.figures, coefficients_of(fits)
     jacobian = figures.jacobian(coefficients)
-    deviations = []
-    for country, fit in enumerate(fits):
+
+    def deviations(country: int) -> Deviations:
+        fit = fits[country]
         own = fit.spread(fit.inverse)[problem.layout.used.size :]
         response = (jacobian[:, figures.starts[country] : figures.starts[country + 1]] @ own).T
-        deviations.append(figure_deviations(problem, country, fit.curvature.scores, response, coefficients))
-    return figures.raw(coefficients), deviations
+        return figure_deviations(problem, country, fit.curvature.scores, response, coefficients)
+
+    return figures.raw(coefficients), in_threads(deviations, range(len(fits)))
 
 
 def described(

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dposv, dpotrf, dpotri
 
 from bayesirt.likelihood.grid import grid_need
 from bayesirt.likelihood.group import Curvature, Evaluation, GroupLikelihood
-from bayesirt.likelihood.logits import ItemLayout
+from bayesirt.likelihood.logits import DIFFICULTY, SLOPE, ItemLayout
 
 # Twice the log likelihood still to gain: at this, every estimate is within 0.002 SE of the maximum.
 TOLERANCE = 3e-6
-NEAR, SMALL_STEP = 3e-3, 0.03
+NEAR, SMALL_STEP, FAR = 3e-3, 0.03, 100
 ROUNDS, STEPS_A_ROUND, GRIDS = 60, 25, 5
+# A grid is replaced before the first step if the spacing needed is under this share of its own.
+COARSE = 0.7
 SLOPE_BOUND, INTERCEPT_BOUND = 10.0, 30.0
 LOG_SD_BOUND = 3.0
 # The effect of a category whose few students got everything wrong has no maximum.
@@ -92,10 +94,12 @@ def maximise(
 ) -> Maximum:
     """Quasi-Newton steps, restarted from the observed information, which also certifies the end."""
     search = _Search(likelihood, start, freedom)
-    hessian = likelihood.complete_information(search.at, freedom.column)
+    if (need := grid_need(likelihood, search.at)).spacing < COARSE * (likelihood.nodes[1] - likelihood.nodes[0]):
+        search.move_to(need.nodes())
+    hessian = _first_information(search.likelihood, search.at, freedom.column)
     grids, converged = 0, False
     for attempt in range(ROUNDS):
-        search.climb(hessian, TOLERANCE / 10 if attempt else NEAR / 5)
+        search.climb(hessian, TOLERANCE / 10 if attempt else NEAR / 5, afresh=not attempt)
         while grids < GRIDS and not (need := grid_need(search.likelihood, search.at).finer(grid_factor)).is_met_by(
             search.likelihood.nodes
         ):
@@ -118,16 +122,35 @@ def maximise(
     return Maximum(search.likelihood, freedom, at, curvature, inverse, ~inside, converged)
 
 
+def _first_information(likelihood: GroupLikelihood, at: Evaluation, column: np.ndarray) -> np.ndarray:
+    """The complete-data information, less what is missing where all items shift or stretch together.
+
+    Only a fixed population resists such a move. These are the two directions in which EM crawls.
+    """
+    information = likelihood.complete_information(at, column)
+    (item_column, term_column), slopes = likelihood.split(column), likelihood.split(at.point)[0][:, SLOPE]
+    weight = likelihood.patterns.run_weight
+    moves = (DIFFICULTY, 0, weight @ np.exp(-2 * at.log_sd)), (SLOPE, likelihood.mean_terms, 2 * weight.sum())
+    for parameter, intercept, resistance in moves:
+        if term_column[intercept] < 0:
+            direction = np.zeros(len(information) + 1)
+            direction[item_column[:, parameter]] = slopes
+            pushed = information @ direction[:-1]
+            information -= np.outer(pushed, pushed / (pushed @ direction[:-1] + resistance))
+    return information
+
+
 def _made_positive(curvature: Curvature, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     """A positive definite stand-in for the information, its inverse, and whether the point can be a peak."""
-    both = np.ix_(inside, inside)
+    both = np.s_[:, :] if inside.all() else np.ix_(inside, inside)
     hessian, inverse = np.diag(curvature.complete.diagonal() + 1e-4), np.zeros_like(curvature.observed)
     hessian[both] = curvature.observed[both] + 1e-6 * np.eye(inside.sum())
     if not inside.any():
         return hessian, inverse, True
-    _, solved, failed = dposv(hessian[both], np.eye(inside.sum()))
+    root, failed = dpotrf(hessian[both].T)
     if not failed:
-        inverse[both] = solved
+        upper = dpotri(root, overwrite_c=True)[0]
+        inverse[both] = upper + np.triu(upper, 1).T
         return hessian, inverse, True
     values, vectors = np.linalg.eigh(hessian[both])
     sizes = np.maximum(np.abs(values), 1e-6)
@@ -164,7 +187,8 @@ class _Search:
     def blocked(self) -> np.ndarray:
         return np.where(self.gradient > 0, self.free >= self.freedom.upper, self.free <= self.freedom.lower)
 
-    def climb(self, hessian: np.ndarray, tolerance: float) -> None:
+    def climb(self, hessian: np.ndarray, tolerance: float, *, afresh: bool = False) -> None:
+        """With `afresh`, the information is found anew after each long step, which teaches BFGS little."""
         self.hessian = hessian = hessian.copy()
         least_damping = tolerance * 3
         for _ in range(STEPS_A_ROUND):
@@ -184,13 +208,17 @@ class _Search:
                 self.damping = max(self.damping * 5, 0.3 * (step @ self.gradient) / max(step @ step, 1e-300), 1e-7)
                 continue
             self.damping *= 0.2 if ratio > 0.6 else 1 if ratio > 0.2 else 3
+            far = afresh and at.value - self.at.value > FAR
+            self.free, self.at, self.gradient = free, at, gradient
+            if far:
+                self.hessian = hessian = _first_information(self.likelihood, at, self.freedom.column)
+                continue
             # Powell's damping keeps the update positive definite.
             if step @ change < 0.2 * bend:
                 change = pushed + (change - pushed) * 0.8 * bend / (bend - step @ change)
             if bend > 0:
                 update = np.array([change, pushed])
                 hessian += (update.T / [step @ change, -bend]) @ update
-            self.free, self.at, self.gradient = free, at, gradient
 
     def _damped_step(self) -> np.ndarray:
         at_top, at_bottom = self.free >= self.freedom.upper, self.free <= self.freedom.lower

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesirt.likelihood.information import polynomial_degree, scores_and_missing_information
-from bayesirt.likelihood.kernel import Sums, accumulate, category_probabilities, empty_sums, logit_gradient
+from bayesirt.likelihood.kernel import Sums, accumulate_in_threads, category_probabilities, empty_sums, logit_gradient
 from bayesirt.likelihood.logits import ItemLayout
 from bayesirt.likelihood.patterns import Patterns
-from bayesirt.likelihood.threads import in_threads, thread_count
+from bayesirt.likelihood.threads import in_threads
 
 
 class Evaluation(NamedTuple):
@@ -72,16 +72,8 @@ class GroupLikelihood:
         probabilities = category_probabilities(logits, self.layout.top_score)
         for_mean, for_sd = self.terms[:, : self.mean_terms], self.terms[:, self.mean_terms :]
         mean, log_sd = for_mean @ coefficients[: self.mean_terms], for_sd @ coefficients[self.mean_terms :]
-        tables, blocks = self.patterns.tables, self.patterns.blocks
-        sums = empty_sums(tables, probabilities.shape[1], len(self.nodes), by_record)
-        shares = min(thread_count(), blocks)
-        in_threads(
-            lambda share: accumulate(
-                tables, probabilities, self._own_curves, self.nodes, mean, log_sd,
-                blocks * share // shares, blocks * (share + 1) // shares, sums,
-            ),
-            range(shares),
-        )  # fmt: skip
+        sums = empty_sums(self.patterns.tables, probabilities.shape[1], len(self.nodes), by_record)
+        accumulate_in_threads(self.patterns.tables, probabilities, self._own_curves, self.nodes, mean, log_sd, sums)
         by_logit = logit_gradient(sums.counts, probabilities, self._own_curves)
         by_item = np.einsum("isq,pisq->ip", by_logit, first)
         gradient = np.concatenate([by_item.ravel(), sums.mean_gradient @ for_mean, sums.log_sd_gradient @ for_sd])
@@ -103,7 +95,7 @@ class GroupLikelihood:
         record_scores = np.zeros((len(patterns.scores) if scores else 0, size), np.float32)
         priors = np.column_stack([at.mean, np.exp(-2 * at.log_sd)])
         kind = (np.arange(len(term_column)) >= self.mean_terms).astype(np.int64)
-        degree = polynomial_degree(patterns.forms.sum(axis=1).mean())
+        degree = polynomial_degree(patterns.forms.sum(axis=1).mean(), items_free=item_column.max() >= 0)
         bounds = patterns.tables.run_record_start[patterns.tables.block_run_start]
 
         def block_information(block: int) -> np.ndarray:
@@ -114,9 +106,9 @@ class GroupLikelihood:
                 degree, record_scores[rows],
             )  # fmt: skip
 
-        missing = sum(in_threads(block_information, range(patterns.blocks)))
+        half = np.sum(in_threads(block_information, range(patterns.blocks)), axis=0)
         observed, expected = (self._complete(at, item_scores, column, observed=which) for which in (True, False))
-        return Curvature(observed - missing, expected, record_scores)
+        return Curvature(observed - half - half.T, expected, record_scores)
 
     def _item_scores(self, at: Evaluation) -> np.ndarray:
         """d log probability, by item, score, parameter and node."""

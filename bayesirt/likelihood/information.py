@@ -12,13 +12,17 @@ from numba import njit
 
 from bayesirt.likelihood.lanes import WIDTH, fill, load, store
 
-CHUNK = 96
-NEGLIGIBLE = 1e-10
+CHUNK, PANEL = 128, 160
+NEGLIGIBLE = 1e-9
+# Where a chunk's records together touch this many times the columns that one does, a matrix product is mostly zeros.
+SCATTERED = 3
 
 
-def polynomial_degree(answers_per_student: float) -> int:
+def polynomial_degree(answers_per_student: float, *, items_free: bool) -> int:
     """Short tests leave wide posteriors, over which a curve is further from a straight line."""
-    return 7 if answers_per_student < 9 else 5 if answers_per_student < 18 else 4 if answers_per_student < 100 else 3
+    if not items_free:
+        return 2
+    return 7 if answers_per_student < 9 else 5 if answers_per_student < 18 else 4 if answers_per_student < 100 else 2
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
@@ -53,6 +57,56 @@ def _weighted_polynomials(
     return low, high
 
 
+@njit(inline="always")
+def _item_moments(
+    basis: np.ndarray, low: int, high: int, curves: np.ndarray, starts: np.ndarray, count: int, moments: np.ndarray
+) -> None:
+    """Row j of `moments` is the curve at `starts[j]` times `basis`. Four sums at once keep the multipliers busy."""
+    for entry in range(0, count, 4):
+        at0, at1, at2, at3 = starts[entry], starts[entry + 1], starts[entry + 2], starts[entry + 3]
+        sum0 = sum1 = sum2 = sum3 = fill(0.0)
+        for node in range(np.uint64(low), np.uint64(high)):
+            row = load(basis, np.int64(node) * WIDTH)
+            sum0, sum1 = sum0 + row * curves[at0 + node], sum1 + row * curves[at1 + node]
+            sum2, sum3 = sum2 + row * curves[at2 + node], sum3 + row * curves[at3 + node]
+        store(moments, entry * WIDTH, sum0)
+        store(moments, (entry + 1) * WIDTH, sum1)
+        store(moments, (entry + 2) * WIDTH, sum2)
+        store(moments, (entry + 3) * WIDTH, sum3)
+
+
+@njit(cache=True, nogil=True)
+def _add_pairs(half: np.ndarray, columns: np.ndarray, moments: np.ndarray, weight: float, work: np.ndarray) -> None:
+    """One record's products, pair by pair. `work` has a row for each degree."""
+    for entry in range(len(columns)):
+        for order in range(1, len(work)):
+            work[order, entry] = moments[entry, order]
+    size = work.shape[1]
+    for one in range(len(columns)):
+        for other in range(0, one + 1, WIDTH):
+            products = fill(0.0)
+            for order in range(1, len(work)):
+                products = products + load(work, order * size + other) * moments[one, order]
+            store(work, other, products * weight)
+        work[0, one] /= 2
+        row = columns[one]
+        for place in range(np.uint64(one + 1)):
+            half[row, columns[place]] += work[0, place]
+
+
+@njit(cache=True, nogil=True)
+def _add_product(half: np.ndarray, present: np.ndarray, coefficients: np.ndarray) -> None:
+    """The lower triangle of a chunk's products, a panel of rows at a time."""
+    for start in range(0, len(present), PANEL):
+        stop = min(start + PANEL, len(present))
+        product = coefficients[start:stop] @ coefficients[:stop].T
+        for one in range(start, stop):
+            product[one - start, one] /= 2
+            row, own = half[present[one]], product[one - start]
+            for other in range(np.uint64(one + 1)):
+                row[present[other]] += own[other]
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def scores_and_missing_information(
     posterior: np.ndarray,
@@ -69,73 +123,65 @@ def scores_and_missing_information(
     degree: int,
     scores: np.ndarray,
 ) -> np.ndarray:
-    """Add each record's score to `scores` (record, column), if it has rows, and return the missing information.
+    """Add each record's score to `scores` (record, column), if it has rows, and return half the missing information.
 
-    `item_scores` is d log probability by item, answer, parameter and node. `prior_scores` holds each run's mean and
-    precision. Term j of the regression acts on the mean if `term_kind[j]` is 0, else on the log SD.
-    A column of -1 is a parameter that is held fixed.
+    The whole is the result plus its transpose. `item_scores` is d log probability by item, answer, parameter and node.
+    `prior_scores` holds each run's mean and precision. Term j of the regression acts on the mean if `term_kind[j]`
+    is 0, else on the log SD. A column of -1 is a parameter that is held fixed.
     """
-    columns = scores.shape[1]
-    missing = np.zeros((columns, columns))
-    basis, work, moments = np.zeros((len(nodes), WIDTH)), np.empty((2, len(nodes))), np.empty((2, WIDTH))
-    free_items = np.array([item for item in range(len(item_column)) if item_column[item].max() >= 0], np.int64)
-    local, present = np.empty(columns, np.int64), np.empty(columns, np.int64)
+    _, categories, parameters, size = item_scores.shape
+    half, curves = np.zeros((scores.shape[1], scores.shape[1])), item_scores.ravel()
+    free_items = np.array([item for item in range(len(item_column)) if item_column[item].max() >= 0], np.uint64)
+    most = len(free_items) * parameters + len(term_column) + WIDTH
+    basis, work, pair_work = np.zeros((size, WIDTH)), np.empty((2, size)), np.zeros((degree + 1, most))
+    # A record's entries: the parameters that its answers inform, each with its column and its moments.
+    columns, starts, moments = np.empty(most, np.uint64), np.zeros(most, np.uint64), np.empty((most, WIDTH))
+    given, local = np.empty(len(free_items), np.uint64), np.empty(len(half), np.int64)
     for start in range(0, len(weight), CHUNK):
         stop = min(start + CHUNK, len(weight))
-        # Neighbouring records share a booklet, so a chunk touches few columns.
-        local[:] = -1
-        for item in free_items:
-            if answers[start:stop, item].max() >= 0:
-                for column in item_column[item]:
-                    if column >= 0:
-                        local[column] = 0
-        for column in term_column:
-            if column >= 0:
-                local[column] = 0
-        width = 0
-        for column in range(columns):
-            if local[column] == 0:
-                local[column], present[width] = width, column
-                width += 1
-        coefficients = np.zeros(((stop - start) * degree, width))
+        # Neighbouring records mostly share a booklet, so a chunk touches few columns.
+        uses = np.zeros(len(free_items), np.int64)
+        for record in range(start, stop):
+            for place, item in enumerate(free_items):
+                uses[place] += answers[record, item] >= 0
+        touched = np.zeros(len(half) + 1, np.bool_)
+        touched[item_column[free_items[uses > 0]].ravel()] = touched[term_column] = True
+        present = np.flatnonzero(touched[:-1]).astype(np.uint64)
+        local[present] = np.arange(len(present))
+        scattered = len(present) > SCATTERED * (uses.sum() * parameters / (stop - start) + len(term_column))
+        coefficients = np.zeros((0 if scattered else len(present), (stop - start) * degree), np.float32)
         for record in range(start, stop):
             low, high = _weighted_polynomials(posterior[record], nodes, degree, basis, work)
-            row, root = (record - start) * degree - 1, math.sqrt(weight[record])
+            answered = count = 0
             for item in free_items:
-                answer = answers[record, item]
-                if answer < 0:
-                    continue
-                for parameter in range(item_column.shape[1]):
-                    column = item_column[item, parameter]
-                    if column < 0:
-                        continue
-                    sums = fill(0.0)
-                    for node in range(np.uint64(low), np.uint64(high)):
-                        sums = sums + load(basis, np.int64(node) * WIDTH) * item_scores[item, answer, parameter, node]
-                    store(moments, 0, sums)
-                    if len(scores):
-                        scores[record, column] += moments[0, 0]
-                    for order in range(1, degree + 1):
-                        coefficients[row + order, local[column]] += root * moments[0, order]
+                given[answered] = item
+                answered += answers[record, item] >= 0
+            for item in given[:answered]:
+                curve = (np.int64(item) * categories + answers[record, item]) * parameters
+                for parameter in range(parameters):
+                    columns[count], starts[count] = item_column[item, parameter], (curve + parameter) * size
+                    count += item_column[item, parameter] >= 0
+            _item_moments(basis, low, high, curves, starts, count, moments)
             run = run_of_record[record]
             by_mean, by_log_sd = fill(0.0), fill(0.0)
             for node in range(low, high):
                 offset = nodes[node] - prior_scores[run, 0]
                 by_mean = by_mean + load(basis, node * WIDTH) * (offset * prior_scores[run, 1])
                 by_log_sd = by_log_sd + load(basis, node * WIDTH) * (offset * offset * prior_scores[run, 1] - 1)
-            store(moments, 0, by_mean)
-            store(moments, WIDTH, by_log_sd)
             for term in range(len(term_column)):
-                column, kind = term_column[term], term_kind[term]
-                if column < 0:
-                    continue
-                if len(scores):
-                    scores[record, column] += terms[run, term] * moments[kind, 0]
-                for order in range(1, degree + 1):
-                    coefficients[row + order, local[column]] += root * terms[run, term] * moments[kind, order]
-        if width:
-            product = coefficients.T @ coefficients
-            for one in range(width):
-                for other in range(width):
-                    missing[present[one], present[other]] += product[one, other]
-    return missing
+                columns[count] = term_column[term]
+                store(moments, count * WIDTH, (by_log_sd if term_kind[term] else by_mean) * terms[run, term])
+                count += term_column[term] >= 0
+            for entry in range(count if len(scores) else 0):
+                scores[record, columns[entry]] += moments[entry, 0]
+            if scattered:
+                _add_pairs(half, columns[:count], moments, weight[record], pair_work)
+                continue
+            root, first = math.sqrt(weight[record]), np.uint64((record - start) * degree)
+            for entry in range(np.uint64(count)):
+                row = np.uint64(local[columns[entry]])
+                for order in range(np.uint64(degree)):
+                    coefficients[row, first + order] += root * moments[entry, order + np.uint64(1)]
+        if not scattered:
+            _add_product(half, present, coefficients)
+    return half

@@ -1,6 +1,7 @@
 """The kernel: the weighted marginal log likelihood of pattern tables on an even grid, and its gradient."""
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numba import njit
 
 from bayesirt.likelihood.lanes import WIDTH, exp, fill, load, maximum, store, total
 from bayesirt.likelihood.patterns import PADDING_ROWS, Tables
+from bayesirt.likelihood.threads import in_threads, thread_count
 
 RESCALE_BELOW = 1e-100
 TINY = 1e-300
@@ -206,6 +208,21 @@ def accumulate(
                 store(mass, right + node, load(mass, right + node) + share)
         for at in range(0, leaf_size, WIDTH):
             store(counts, block * leaf_size + at, load(mass, at))
+
+
+def accumulate_in_threads(
+    tables: Tables, probabilities: np.ndarray, curve_of_cell: np.ndarray, nodes: np.ndarray, mean: np.ndarray,
+    log_sd: np.ndarray, sums: Sums,
+) -> None:  # fmt: skip
+    """`accumulate` for all blocks, each thread taking about as many records."""
+    shares = min(thread_count(), len(curve_of_cell))
+    cuts = [0, len(curve_of_cell)]
+    if shares > 1:
+        starts = tables.run_record_start[tables.block_run_start]
+        cuts = np.abs(starts - np.linspace(0, starts[-1], shares + 1)[:, None]).argmin(axis=1).tolist()
+    in_threads(
+        lambda own: accumulate(tables, probabilities, curve_of_cell, nodes, mean, log_sd, *own, sums), pairwise(cuts)
+    )
 
 
 @njit(cache=True, nogil=True)

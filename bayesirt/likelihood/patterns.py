@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numba import njit
 from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 from scipy.spatial.distance import squareform
@@ -81,13 +82,15 @@ def tabulate(
     categories = int(top_score.max()) + 1
     keys = np.random.default_rng(0).integers(0, 2**63, (len(top_score), categories + 1), np.uint64)
     form, answers = _hash_students(scores, tree.cluster, keys)
-    by_record = np.lexsort([answers, prior, form])
-    is_new = _changes(answers[by_record], prior[by_record])
-    first = by_record[is_new]
-    record_of_student = np.empty(len(scores), np.int64)
-    record_of_student[by_record] = np.cumsum(is_new) - 1
+    kind, kinds = pd.factorize(answers + prior.astype(np.uint64) * (keys[0, 0] | np.uint64(1)))
+    first = np.empty(len(kinds), np.int64)
+    first[kind] = np.arange(len(kind))
+    order = np.lexsort([answers[first], prior[first], form[first]])
+    record = np.empty_like(order)
+    record[order] = np.arange(len(order))
+    first, record_of_student = first[order], record[kind]
     block_start = np.linspace(0, len(first), -(-len(first) // BLOCK_RECORDS), endpoint=False).astype(np.int64)
-    run_start = np.union1d(block_start, np.flatnonzero(_changes(prior[first])))
+    run_start = np.union1d(block_start, np.flatnonzero(np.diff(prior[first])) + 1)
     records = scores[first]
     merged = in_threads(
         lambda block: _merge_rows(block, tree.order, tree.slot, categories), np.split(records, block_start[1:])
@@ -115,10 +118,6 @@ def join(groups: Sequence[Tables]) -> Tables:
         for name, *parts in zip(Tables._fields, *groups, strict=True)
     }
     return Tables(**joined | {"top_score": groups[0].top_score})
-
-
-def _changes(*keys: np.ndarray) -> np.ndarray:
-    return np.append(True, np.any([key[1:] != key[:-1] for key in keys], axis=0))
 
 
 def _offsets(lengths: np.ndarray) -> np.ndarray:

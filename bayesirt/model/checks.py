@@ -4,9 +4,9 @@ import numpy as np
 
 from bayesirt.data.assessment import Assessment
 from bayesirt.errors import InputError, listing
-from bayesirt.model.figures import PointScale
 from bayesirt.model.priors import resolve_priors
 from bayesirt.model.regression import read_variables
+from bayesirt.model.scale import PointScale
 from bayesirt.spec.study import Study
 
 

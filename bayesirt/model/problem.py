@@ -13,8 +13,9 @@ from bayesirt.likelihood.group import GroupLikelihood
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE, ItemLayout
 from bayesirt.likelihood.patterns import Patterns, tabulate
 from bayesirt.likelihood.threads import in_threads
-from bayesirt.model.figures import Figures, PointScale
+from bayesirt.model.figures import Figures
 from bayesirt.model.regression import Regression, Variable
+from bayesirt.model.scale import PointScale
 from bayesirt.model.version import Version
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options

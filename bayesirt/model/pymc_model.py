@@ -15,10 +15,13 @@ from bayesirt.likelihood.compiled import COMPILING, compile_graph
 from bayesirt.likelihood.logits import score_logits
 from bayesirt.likelihood.op import MarginalLikelihood
 from bayesirt.likelihood.patterns import Tables, join
+from bayesirt.likelihood.threads import thread_count
 from bayesirt.model.figures import Moments, population_moments
 from bayesirt.model.hierarchy import Hierarchy, Term
 from bayesirt.model.priors import ROBUST_TAIL
 
+# Below this many rows of pattern tables, handing work to threads costs more than it saves.
+THREADED_ROWS = 20_000
 _densities: dict[Any, Callable[..., Any]] = {}
 
 
@@ -53,7 +56,7 @@ def likelihood_data(hierarchy: Hierarchy, nodes: np.ndarray) -> dict[str, np.nda
         for key, tables in ((f"{name}_terms", values), (f"{name}_places", places)):
             data[key] = np.vstack([np.pad(table, ((0, 0), (0, width - table.shape[1]))) for table in tables])
     data |= join([patterns.tables for patterns in problem.sample.patterns])._asdict()
-    return {name: np.ascontiguousarray(array) for name, array in data.items()}
+    return {name: np.ascontiguousarray(array) for name, array in data.items()} | {"threaded": np.array(False)}
 
 
 def pymc_model(hierarchy: Hierarchy, nodes: np.ndarray, *, keep_empty: bool = False) -> pm.Model:
@@ -77,7 +80,7 @@ def pymc_model(hierarchy: Hierarchy, nodes: np.ndarray, *, keep_empty: bool = Fa
         mean, log_sd = (
             (data[f"{name}_terms"] * entries[data[f"{name}_places"]]).sum(axis=1) for name in ("mean", "sd")
         )
-        tables = [data[name] for name in ("nodes", "curve_top_score", "curve_of_cell", *Tables._fields)]
+        tables = [data[name] for name in ("nodes", "curve_top_score", "curve_of_cell", *Tables._fields, "threaded")]
         pm.Potential("responses", MarginalLikelihood()(logits, mean, log_sd, *tables)[0])
 
         figures = problem.figures
@@ -114,10 +117,11 @@ def log_density(hierarchy: Hierarchy, nodes: np.ndarray) -> Callable[[np.ndarray
     with COMPILING:
         if key not in _densities:
             _densities[key] = _compile(pymc_model(hierarchy, nodes, keep_empty=True), hierarchy.terms, list(data))
-    function, arguments = _densities[key], (*lengths, *data.values())
+    function, arguments = _densities[key], (*lengths, *data.values())[:-1]
+    worthwhile = len(data["rows"]) > THREADED_ROWS
 
     def density(values: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(values, *arguments)
+        value, gradient = function(values, *arguments, np.array(worthwhile and thread_count() > 1))
         return float(value), gradient
 
     return density

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numba import njit
 
 from bayesirt.data.assessment import Assessment
-from bayesirt.data.links import items_seen
-from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
+from bayesirt.data.scoring import NOT_REACHED, OMITTED
 from bayesirt.errors import FitError, listing
 from bayesirt.likelihood.patterns import ItemTree, item_tree
 
@@ -61,7 +61,11 @@ class Version:
     @cached_property
     def answers(self) -> np.ndarray:
         """The number of answers by country and item."""
-        return items_seen(self.country, self.scores >= 0, len(self.data.countries))
+        return self._tally[:, :, 0]
+
+    @cached_property
+    def _tally(self) -> np.ndarray:
+        return _answers_and_points(self.scores, self.country, len(self.data.countries)).astype(np.int64).swapaxes(1, 2)
 
     @cached_property
     def tree(self) -> ItemTree:
@@ -70,32 +74,60 @@ class Version:
     @cached_property
     def mean_score(self) -> np.ndarray:
         """Each item's mean score as a share of its top score."""
-        return np.maximum(self.scores, 0).sum(axis=0) / self.answers.sum(axis=0) / self.top_score
+        return self._tally[:, :, 1].sum(axis=0) / self.answers.sum(axis=0) / self.top_score
+
+
+@njit(cache=True, nogil=True)
+def _answers_and_points(scores: np.ndarray, country: np.ndarray, countries: int) -> np.ndarray:
+    """Their sums by country, which of the two, and item."""
+    sums = np.zeros((countries, 2, scores.shape[1]), np.int32)
+    for student in range(len(scores)):
+        own, answers, points = scores[student], sums[country[student], 0], sums[country[student], 1]
+        for item in range(len(own)):
+            answers[item] += own[item] >= 0
+            points[item] += max(own[item], 0)
+    return sums
+
+
+@njit(cache=True, nogil=True)
+def _extremes(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each item's least and greatest score, and each student's greatest. NumPy is slow along such short rows."""
+    least, top = np.full(scores.shape[1], 255, np.uint8), np.full(scores.shape[1], -1, np.int8)
+    best = np.empty(len(scores), np.int8)
+    for student in range(len(scores)):
+        own, most = scores[student], np.int8(-1)
+        for item in range(len(own)):
+            least[item], top[item] = min(least[item], np.uint8(own[item])), max(top[item], own[item])
+            most = max(most, own[item])
+        best[student] = most
+    return least, top, best
 
 
 def data_version(data: Assessment, missing: str, items: str, positions: str) -> Version:
     """Apply three levels, then leave out items that no longer vary and students with no answer left."""
-    chosen = np.arange(len(data.items))
+    chosen, responses = np.arange(len(data.items)), data.dataset["responses"].values
     if items == "half":
         chosen = chosen[pd.factorize(data.dataset["unit"].values)[0] % 2 == 0]
-    scores = data.dataset["responses"].values.take(chosen, axis=1)
+    scores = responses.take(chosen, axis=1) if items == "half" else responses.copy()
     for kind in SCORED_WRONG[missing]:
         scores *= scores != kind
-    np.maximum(scores, NOT_GIVEN, out=scores)
+    scores |= scores >> 7  # every negative code becomes -1
     if positions != "all":
         late = data.dataset["position"].values.take(chosen, axis=1) > LAST_POSITION[positions]
         scores |= -late.view(np.int8)
-    top = scores.max(axis=0)
-    varies = scores.view(np.uint8).min(axis=0) < top
+    least, top, best = _extremes(scores)
+    varies = least < top
     if varies.sum() < 2:
         raise FitError("Fewer than two items with both right and wrong answers are left.")
     constant = data.items[chosen[~varies & (top >= 0)]]
     notes = (
         (f"Left out item(s) on which everybody now has the same score: {listing(constant)}.",) if len(constant) else ()
     )
-    scores = scores if varies.all() else scores[:, varies]
-    students = np.flatnonzero(scores.max(axis=1) >= 0)
+    if not varies.all():
+        scores = scores.compress(varies, axis=1)
+        best = _extremes(scores)[2]
+    students = np.flatnonzero(best >= 0)
     empty = np.bincount(data.country_index[students], minlength=len(data.countries)) == 0
     if empty.any():
         raise FitError(f"No answers are left for {listing(data.countries[empty])}.")
-    return Version(data, students, chosen[varies], scores[students], top[varies].astype(np.int64), notes)
+    return Version(data, students, chosen[varies], scores.take(students, axis=0), top[varies].astype(np.int64), notes)

@@ -20,7 +20,7 @@ from bayesirt.errors import InputError, RunError
 from bayesirt.likelihood.logits import curve_fingerprint
 from bayesirt.likelihood.threads import using_threads
 from bayesirt.model.checks import check_study, suspect_keys
-from bayesirt.model.figures import PointScale
+from bayesirt.model.scale import PointScale
 from bayesirt.multiverse import executors
 from bayesirt.multiverse.plan import Plan
 from bayesirt.multiverse.results import Results

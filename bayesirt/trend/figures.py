@@ -14,9 +14,10 @@ import pandas as pd
 import xarray as xr
 from scipy.linalg import block_diag
 
-from bayesirt.model.figures import Figures, PointScale, derivative
+from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.problem import Sample
 from bayesirt.model.regression import Regression, Variable
+from bayesirt.model.scale import PointScale
 from bayesirt.model.version import Version
 from bayesirt.trend.panel import CYCLE, cycle_variable
 

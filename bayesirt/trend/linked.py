@@ -14,10 +14,11 @@ from bayesirt.inference.ml import coefficients_of, linearised, record_outcomes
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.logits import SLOPE
 from bayesirt.likelihood.threads import in_threads
-from bayesirt.model.figures import Figures, PointScale
+from bayesirt.model.figures import Figures
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem
 from bayesirt.model.regression import Variable, read_variables
+from bayesirt.model.scale import PointScale
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options
 from bayesirt.spec.trend import SPREAD, TrendSpec

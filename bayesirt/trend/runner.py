@@ -14,9 +14,9 @@ from bayesirt.data.assessment import Assessment, Part
 from bayesirt.data.columns import find
 from bayesirt.errors import FitError, InputError, listing
 from bayesirt.likelihood.threads import using_threads
-from bayesirt.model.figures import PointScale
 from bayesirt.model.priors import resolve_priors
 from bayesirt.model.regression import read_variables
+from bayesirt.model.scale import PointScale
 from bayesirt.multiverse.results import Stored
 from bayesirt.multiverse.runner import Execution, Run, base_manifest, labelled_if_simulated, slimmed
 from bayesirt.multiverse.store import Key
