@@ -1,38 +1,17 @@
-"""Whole commands on the simulated PISA 2018 twin. Run `python -m benchmarks.full_size [ml] [advi] [nuts]`.
-
-With R and TAM on the PATH, `ml` is set against TAM's time for the same job on the same cores.
-"""
+"""Whole commands on the simulated twins."""
 
 import os
 import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
-import psutil
+from playwright.sync_api import sync_playwright
 
 import bayesirt as bi
 from bayesirt.model.version import data_version
-from benchmarks.common import run_r
-
-
-def command(*arguments: object) -> tuple[float, float]:
-    """Seconds, and the peak memory of all its processes in GB."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, "-m", "bayesirt", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        try:
-            peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
-        except psutil.NoSuchProcess:
-            continue
-        time.sleep(0.2)
-    if process.returncode:
-        print(f"exit status {process.returncode}")
-    return time.perf_counter() - start, peak / 1e9
+from benchmarks.common import Rows, command, peer, rounded, timed
+from benchmarks.large_import import write_files
 
 
 def tam_seconds(study: bi.Study, folder: Path) -> float:
@@ -43,43 +22,52 @@ def tam_seconds(study: bi.Study, folder: Path) -> float:
     frame = pd.DataFrame({"country": full.country, "weight": students["weight"]})
     frame["replicate"] = students["weight"] * students["replicate_factor"][:, 0]
     frame.join(pd.DataFrame(full.scores).where(full.scores >= 0).astype("Int8")).to_csv(folder / "tam.csv", index=False)
-    calibration, countries = run_r("tam_multiverse.R", folder / "tam.csv")
+    calibration, countries = peer("tam_multiverse.R", folder / "tam.csv")
     versions = product(levels.missing, levels.items, levels.positions)
     size = sum(data_version(data, *version).answers.sum() for version in versions) / full.answers.sum()
-    print(
-        f"TAM, one core: calibration {calibration:.0f} s, all countries once {countries:.1f} s; 18 versions weigh {size:.1f}"
-    )
     return size * len(levels.model) * (calibration + len(levels.dif) * 81 * countries) / os.cpu_count()
 
 
-def main(methods: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        study = bi.simulate_pisa2018().write(folder / "twin")
-        reference = study.with_name("reference.toml")
-        reference.write_text(study.read_text().replace('use = "robitzsch-2022"', ""))
-        for method in methods:
-            seconds, memory = command(
-                "run", reference if method == "nuts" else study, "--method", method, "--out", folder / method
-            )
-            size = sum(file.stat().st_size for file in (folder / method).rglob("*")) / 1e9
-            results = bi.open_results(folder / method)
-            print(f"{method} (simulated): {seconds:.0f} s, {memory:.1f} GB of memory, {size:.2f} GB stored")
-            print(
-                results.diagnostics().filter(["r_hat", "ess", "mismatch"]).max().to_dict(),
-                results.diagnostics()["method_used"].value_counts().to_dict(),
-            )
-            print(
-                results.variance_components()
-                .query("country == 'all'")
-                .pivot(index="component", columns="parameter", values="srvc")
-                .round(2)
-                .T.to_string()
-            )
-            if method == "ml" and shutil.which("Rscript"):
-                theirs = tam_seconds(bi.load_study(study), folder)
-                print(f"TAM, extrapolated: {theirs / 3600:.1f} hours, {theirs / seconds:.0f}x")
+def _row(job: str, *arguments: object) -> dict[str, str]:
+    seconds, memory = command(*arguments)
+    return {"Job (simulated data)": job, "Seconds": rounded(seconds), "Peak GB": f"{memory:.1f}", "Ratio": ""}
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:] or ["ml", "advi", "nuts"])
+def multiverse(folder: Path) -> Rows:
+    """162 specifications of 167,092 students in 45 countries, with 80 replicates."""
+    study = bi.simulate_pisa2018().write(folder / "twin")
+    (two, memory), (one, _) = (
+        command("run", study, "--method", "ml", "--workers", workers, "--out", folder / f"ml{workers}")
+        for workers in (2, 1)
+    )
+    tables = [bi.open_results(folder / name).summary() for name in ("ml1", "ml2")]
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
+    theirs = tam_seconds(bi.load_study(study), folder)
+    for job, seconds, peak, ratio in (
+        ("`run` by `ml`, two workers", two, f"{memory:.1f}", ""),
+        ("The same, one worker", one, "", f"{one / two:.2f}x"),
+        ("The same in TAM, extrapolated", theirs, "", f"{theirs / two:.0f}x"),
+    ):
+        yield {"Job (simulated data)": job, "Seconds": rounded(seconds), "Peak GB": peak, "Ratio": ratio}
+    yield _row("`demo --full`: `advi` and `ml`, with the NUTS check", "demo", "--full", "--out", folder / "demo")
+    row, report = _row("`report` on it", "report", folder / "demo"), folder / "demo" / "report.html"
+    yield row | {"Job (simulated data)": f"`report` on it, {report.stat().st_size / 1e6:.1f} MB"}
+    yield {"Job (simulated data)": "Drawing that page in Chromium", "Seconds": rounded(_drawing_seconds(report))}
+
+
+def _drawing_seconds(report: Path) -> float:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(offline=True).new_page()
+        return timed(lambda: (page.goto(report.as_uri()), page.wait_for_selector("body[data-drawn=yes]")))[0]
+
+
+def trends(folder: Path) -> Rows:
+    """28 countries x 10,000 students x 3 domains, with 80 replicates."""
+    study = bi.simulate_pisa2000_2003().write(folder / "twin")
+    for method in ("ml", "advi"):
+        yield _row(f"`trend` by `{method}`", "trend", study, "--method", method, "--out", folder / method)
+
+
+def importing(folder: Path) -> Rows:
+    """Zipped SPSS files of PISA 2018's shape: 600,000 x 3,589 and 600,000 x 1,118."""
+    yield _row("`import`, 804 items of three domains", "import", *write_files(folder), "--out", folder / "study")

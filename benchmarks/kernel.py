@@ -1,4 +1,6 @@
-"""Likelihood and gradient on the simulated PISA 2018 twin, one core, against dense quadrature in NumPy."""
+"""The kernel against dense quadrature in NumPy."""
+
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -6,7 +8,7 @@ from scipy.special import expit, softmax
 import bayesirt as bi
 from bayesirt.inference.fitter import Fitter
 from bayesirt.likelihood.threads import using_threads
-from benchmarks.common import timed
+from benchmarks.common import Rows, rounded, timed
 
 
 def dense(
@@ -21,7 +23,8 @@ def dense(
     return weight @ np.log(marginal), np.column_stack([by_logit @ nodes, -by_logit.sum(axis=1)])
 
 
-def main() -> None:
+def kernel(folder: Path) -> Rows:
+    """Likelihood and gradient on the simulated twin, one core."""
     with using_threads(1):
         problem = Fitter(bi.simulate_pisa2018().assessment(), bi.Options()).problem(bi.Spec(dif="none"))
         version, items = problem.version, problem.starting_items
@@ -34,12 +37,6 @@ def main() -> None:
         by_country, _ = timed(lambda: [one.evaluate(point) for one in problem.likelihoods], 30)
     np.testing.assert_allclose(at.value, value)
     np.testing.assert_allclose(at.gradient[:-2], gradient.ravel(), atol=1e-6)
-    print(
-        f"Simulated {right.shape[0]:,} x {right.shape[1]}, {len(pooled.nodes)} nodes. Dense NumPy: {1e3 * theirs:.0f} ms"
-    )
-    print(f"kernel, the same sums: {1e3 * ours:.1f} ms, {theirs / ours:.1f}x")
-    print(f"kernel, each of 45 countries with its own curves: {1e3 * by_country:.1f} ms, {theirs / by_country:.1f}x")
-
-
-if __name__ == "__main__":
-    main()
+    for job, seconds in (("All students at once", ours), ("45 calls, each country with its own curves", by_country)):
+        times = {"Ours, ms": rounded(1e3 * seconds), "Dense NumPy, ms": rounded(1e3 * theirs)}
+        yield {"Job": job, **times, "Ratio": f"{theirs / seconds:.0f}x"}

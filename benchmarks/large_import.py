@@ -1,15 +1,12 @@
-"""`bayesirt import` on simulated files of PISA 2018's shape: 600,000 x 3,589 and 600,000 x 1,118, zipped."""
+"""Simulated files of PISA 2018's shape: 600,000 x 3,589 and 600,000 x 1,118, zipped."""
 
 import struct
-import tempfile
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyreadstat
-
-from benchmarks.full_size import command
 
 ROWS, COPIES = 2_000, 300
 CODES = {0: "No credit", 1: "Full credit", 6: "Not Reached", 7: "Not Applicable", 8: "Invalid", 9: "No Response"}
@@ -32,7 +29,7 @@ def write_copies(table: pd.DataFrame, archive: Path, member: str, **options: obj
             file.write(content[start:stop].replace(first_cell, b"%03d     " % copy))
 
 
-def main() -> None:
+def write_files(folder: Path) -> list[Path]:
     rng, size = np.random.default_rng(0), ROWS + 1
     keys = {"CNT": ["AAA"] * size, "CNTSCHID": np.arange(size) // 30 * 1.0, "CNTSTUID": np.arange(size) * 1.0}
     booklet = np.arange(size) % 36
@@ -57,22 +54,7 @@ def main() -> None:
     ]
     students = keys | {name: rng.uniform(1, 600, size) for name in names}
     students |= {f"ST{other}": rng.integers(1, 5, size) * 1.0 for other in range(1118 - len(students))}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_copies(
-            pd.DataFrame(columns),
-            folder / "cog.zip",
-            "CY07_MSU_STU_COG.sav",
-            column_labels=labels,
-            variable_value_labels=values,
-        )
-        write_copies(pd.DataFrame(students), folder / "qqq.zip", "CY07_MSU_STU_QQQ.sav")
-        for label, choice in (("mathematics", ["--domain", "mathematics"]), ("all domains", [])):
-            seconds, memory = command(
-                "import", folder / "cog.zip", folder / "qqq.zip", "--out", folder / label, *choice
-            )
-            print(f"{label}: {seconds:.0f} s, {memory:.1f} GB", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    options = {"column_labels": labels, "variable_value_labels": values}
+    write_copies(pd.DataFrame(columns), folder / "cog.zip", "CY07_MSU_STU_COG.sav", **options)
+    write_copies(pd.DataFrame(students), folder / "qqq.zip", "CY07_MSU_STU_QQQ.sav")
+    return [folder / "cog.zip", folder / "qqq.zip"]

@@ -1,20 +1,22 @@
-"""NUTS with `random` DIF on 8 x 1,000 simulated students, one core, against the textbook PyMC model.
+"""NUTS against the textbook PyMC model, which has the same priors and one ability for each student."""
 
-The textbook model has the same priors and one ability for each student. Both times hold warm-up and leave out
-compiling; ours also holds the mode, the whitening, the diagnostics and the design correction.
-"""
+import time
+from collections.abc import Iterator
+from pathlib import Path
 
 import arviz as az
 import numpy as np
 import nutpie
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 
 import bayesirt as bi
 from bayesirt.inference.fitter import Fitter
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.pymc_model import add_variable
-from benchmarks.common import agreement, timed
+from benchmarks.common import Rows, agreement, rounded
+from benchmarks.shapes import REAL, SHAPES, complete, plain, shape, simulated, tenth_at_random
 
 
 def textbook_model(data: bi.Assessment, spec: bi.Spec) -> pm.Model:
@@ -34,7 +36,15 @@ def textbook_model(data: bi.Assessment, spec: bi.Spec) -> pm.Model:
         ability = location[version.country] + spread[version.country] * pm.Normal(
             "standard", shape=len(version.country)
         )
-        pm.Bernoulli("answers", logit_p=slope * ability[student] - difficulty, observed=version.scores[student, item])
+        logit, scores = slope * ability[student] - difficulty, version.scores[student, item]
+        for top in np.unique(version.top_score):
+            own = np.flatnonzero(version.top_score[item] == top) if version.top_score.max() > 1 else slice(None)
+            if top == 1:
+                pm.Bernoulli("answers", logit_p=logit[own], observed=scores[own])
+                continue
+            steps = entries[hierarchy.item_entries[0, item[own], 2 : top + 1]]
+            logits = logit[own, None] * np.arange(top + 1) - pt.pad(steps, ((0, 0), (1, 1)))
+            pm.Categorical(f"answers_{top}", logit_p=logits, observed=scores[own])
         unit = 100 / pm.math.sqrt((spread**2 + location**2).mean())
         pm.Deterministic("country_mean", 500 + unit * location, dims="country")
         pm.Deterministic("country_sd", unit * spread, dims="country")
@@ -45,28 +55,36 @@ def least_ess(draws: xr.Dataset, names: list[str]) -> float:
     return min(float(values.min()) for values in az.ess(draws[names]).values())
 
 
-def main() -> None:
-    twin = bi.simulate_pisa2018(2, 32_000, 8)
-    frame = twin.responses.groupby("country").head(1000)
-    data = bi.Assessment.from_frame(frame, country="country", item_table=twin.items, omitted=[9], not_reached=[6])
-    spec = bi.Spec(dif="random")
-    bi.fit(data, spec, "laplace", threads=1)
-    ours, tree = timed(lambda: bi.fit(data, spec, "nuts", threads=1))
-    model = textbook_model(data, spec)
-    shared = [variable.name for variable in model.free_RVs if variable.name != "standard"]
-    compiled = nutpie.compile_pymc_model(model)
-    theirs, trace = timed(
-        lambda: nutpie.sample(compiled, draws=500, tune=300, chains=2, cores=1, seed=1, progress_bar=False)
-    )
-    print(f"Simulated {len(frame):,} students. Ours {ours:.1f} s, textbook {theirs:.0f} s")
-    for label, names in (("means and SDs", ["country_mean", "country_sd"]), ("all shared parameters", shared)):
-        rates = (
-            least_ess(tree["posterior_raw"].to_dataset(), names) / ours,
-            least_ess(trace["posterior"].to_dataset(), names) / theirs,
-        )
-        print(f"least ESS a second, {label}: {rates[0]:.1f} against {rates[1]:.2f}, {rates[0] / rates[1]:.0f}x")
-    print(agreement(tree, xr.DataTree.from_dict({"posterior_raw": trace["posterior"].to_dataset()})))
+def _cases() -> Iterator[tuple[str, bi.Assessment, str]]:
+    frame = (twin := bi.simulate_pisa2018(2, 32_000, 8)).responses.groupby("country").head(1000)
+    booklets = bi.Assessment.from_frame(frame, country="country", item_table=twin.items, omitted=[9], not_reached=[6])
+    yield "`small` (simulated)", shape("small"), "none"
+    yield "Complete, 3,000 x 30 (simulated)", simulated(3000, 30, 6, complete).assessment(), "none"
+    yield "A tenth at random, 4,000 x 300 (simulated)", simulated(4000, 300, 4, tenth_at_random).assessment(), "none"
+    yield "Booklets, 8,000 x 70, `random` (simulated)", booklets, "random"
+    for name in sorted({"pisa2009", "timss2023"} & set(REAL) & set(SHAPES)):
+        yield f"`{name}`", plain(shape(name)), "none"
 
 
-if __name__ == "__main__":
-    main()
+def sampler(folder: Path, cases: slice = slice(None)) -> Rows:
+    """Least ESS a second of processor time, warm-up included and compiling left out."""
+    for name, data, dif in list(_cases())[cases]:
+        spec = bi.Spec(dif=dif)
+        bi.fit(data, spec, "advi", threads=1)
+        start = time.process_time()
+        tree = bi.fit(data, spec, "nuts", threads=1)
+        ours, model = time.process_time() - start, textbook_model(data, spec)
+        compiled, start = nutpie.compile_pymc_model(model), time.process_time()
+        trace = nutpie.sample(compiled, draws=500, tune=300, chains=2, cores=2, seed=1, progress_bar=False)
+        theirs, textbook = time.process_time() - start, trace["posterior"].to_dataset()
+        shared = [variable.name for variable in model.free_RVs if variable.name != "standard"]
+        row = {"Shape": name}
+        for label, names in (("Means and SDs", ["country_mean", "country_sd"]), ("All but abilities", shared)):
+            rates = least_ess(tree["posterior_raw"].to_dataset(), names) / ours, least_ess(textbook, names) / theirs
+            row[f"{label}: ours, textbook, ratio"] = (
+                f"{rounded(rates[0])}, {rounded(rates[1])}, {rates[0] / rates[1]:.0f}x"
+            )
+        gap = agreement(tree, xr.DataTree.from_dict({"posterior_raw": textbook}))["largest_gap"]
+        # The textbook's means carry Monte Carlo error, so the limit follows its ESS.
+        assert gap < 0.1 + 4 / least_ess(textbook, ["country_mean", "country_sd"]) ** 0.5, f"{name}: the answers differ"
+        yield row | {"Gap, SDs": f"{gap:.2f}"}

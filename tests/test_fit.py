@@ -57,6 +57,12 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_threads(data, trees):
         )
 
 
+def test_the_density_is_the_same_when_threads_share_its_blocks(data, monkeypatch):
+    monkeypatch.setattr("bayesirt.model.pymc_model.THREADED_ROWS", 0)
+    one, two = (bi.fit(data, bi.Spec(), "advi", threads=count)["posterior"]["country_mean"] for count in (1, 2))
+    np.testing.assert_array_equal(one, two)
+
+
 def test_advi_finds_a_normal_that_it_does_not_start_from():
     found = fit_mean_field(lambda x: (0.0, -(x - 1) / 2.25), 5, np.eye(5), np.random.default_rng(1))
     np.testing.assert_allclose([found.mean, found.sd], [[1] * 5, [1.5] * 5], atol=0.1)

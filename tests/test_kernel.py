@@ -84,6 +84,15 @@ def test_information_and_scores_equal_finite_differences(model):
     )
 
 
+@pytest.mark.parametrize(("items", "given_share"), [(90, 0.08), (130, 1)], ids=["scattered", "in panels"])
+def test_information_of_many_items_equals_finite_differences(items, given_share):
+    likelihood, point, _, _ = random_design(4, "2PL", students=300, items=items, given_share=given_share, most=1)
+    likelihood = likelihood.on(np.linspace(-7, 7, 112))
+    curvature = likelihood.curvature(likelihood.evaluate(point, by_record=True), np.arange(len(point)))
+    hessian = differences(lambda x: likelihood.evaluate(x).gradient, point)
+    np.testing.assert_allclose(curvature.observed, -hessian, atol=1e-4 * np.abs(hessian).max())
+
+
 def test_a_long_test_does_not_underflow():
     likelihood, point, plain, weight = random_design(2, "2PL", students=40, items=1500, given_share=1)
     assert plain(point).max() < -1000

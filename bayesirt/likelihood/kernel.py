@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from bayesirt.likelihood.lanes import WIDTH, exp, fill, load, maximum, store, total
-from bayesirt.likelihood.patterns import PADDING_ROWS, Tables
+from bayesirt.likelihood.lanes import WIDTH, exp, fill, load, log, maximum, store, total
+from bayesirt.likelihood.patterns import BLOCK_RECORDS, PADDING_ROWS, Tables
 from bayesirt.likelihood.threads import in_threads, thread_count
 
 RESCALE_BELOW = 1e-100
@@ -105,6 +105,20 @@ def _spread(mass: np.ndarray, row0: int, row1: int, row2: int, row3: int, node: 
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
+def _sum_of_logs(marginals: np.ndarray, weight: np.ndarray, record_values: np.ndarray) -> float:
+    """Weighted. Each log is also added to `record_values`, if there are any."""
+    marginals[len(weight) : len(weight) + WIDTH] = 1.0
+    for at in range(0, len(weight), WIDTH):
+        store(marginals, at, log(load(marginals, at)))
+    for record in range(len(record_values)):
+        record_values[record] += marginals[record]
+    result = 0.0
+    for record in range(len(weight)):
+        result += weight[record] * marginals[record]
+    return result
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
 def accumulate(
     tables: Tables,
     probabilities: np.ndarray,
@@ -134,6 +148,7 @@ def accumulate(
         store(table, at, fill(1.0))
         store(mass, at, fill(0.0))
     prior, joint, run_mass = _aligned(size), _aligned(size), _aligned(size)
+    marginals = _aligned(BLOCK_RECORDS + 2 * WIDTH)
     for block in range(first_block, stop_block):
         for item in range(len(top_score)):
             source = curve_of_cell[block, item] * item_size
@@ -147,7 +162,7 @@ def accumulate(
                 store(table, target + node, load(table, left + node) * load(table, right + node))
                 store(mass, target + node, fill(0.0))
 
-        block_value = 0.0
+        block_value, first_record = 0.0, np.uint64(record_start[run_start[block]])
         for run in range(run_start[block], run_start[block + 1]):
             precision = math.exp(-2 * log_sd[run])
             _normal_weights(nodes, mean[run], precision, prior)
@@ -184,7 +199,7 @@ def accumulate(
                     more0, more1, more2, more3 = _offsets(rows, quad, size)
                     for node in range(0, size, WIDTH):
                         _spread(mass, more0, more1, more2, more3, node, load(joint, node) * (weight[record] * scale))
-                value += math.log(marginal)
+                marginals[record - first_record] = marginal
                 block_value += weight[record] * value
                 run_weight += weight[record]
                 if len(record_values):
@@ -197,7 +212,8 @@ def accumulate(
                 surplus = (load(run_mass, node) - load(prior, node) * run_weight) * offset
                 linear, quadratic = linear + surplus, quadratic + surplus * offset
             mean_gradient[run], log_sd_gradient[run] = total(linear) * precision, total(quadratic) * precision
-        block_values[block] = block_value
+        records = slice(record_start[run_start[block]], record_start[run_start[block + 1]])
+        block_values[block] = block_value + _sum_of_logs(marginals, weight[records], record_values[records])
 
         for product in range(product_start[block + 1] - 1, product_start[block] - 1, -1):
             source = product_base + (product - product_start[block]) * size

@@ -127,3 +127,28 @@ def exp(x: Any) -> Any:
     for coefficient in _TAYLOR:
         series = series * rest + coefficient
     return series * _low_bits_as_exponent(rounded)
+
+
+@intrinsic
+def _exponent_as_low_bits(typing: Any, value: Any) -> Any:
+    """2^52 plus the biased exponent."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        exponent = builder.lshr(builder.bitcast(args[0], _INTEGERS), _INTEGERS([52] * WIDTH))
+        return builder.bitcast(builder.or_(exponent, _INTEGERS([(1023 + 52) << 52] * WIDTH)), _DOUBLES)
+
+    return _lanes(_lanes), emit
+
+
+_ARTANH = tuple(2 / power for power in range(19, 0, -2))
+
+
+@njit(inline="always")
+def log(x: Any) -> Any:
+    """ln x to 1e-16, for x from 1e-300 to 1e300."""
+    power = _exponent_as_low_bits(x * math.sqrt(2.0)) - (2.0**52 + 1023)
+    rest = x * _low_bits_as_exponent(_ROUNDER - power)
+    ratio, series = (rest - 1.0) / (rest + 1.0), fill(0.0)
+    for coefficient in _ARTANH:
+        series = series * (ratio * ratio) + coefficient
+    return series * ratio + power * math.log(2.0)

@@ -1,0 +1,59 @@
+"""ML calibration against every peer."""
+
+from pathlib import Path
+
+import numpy as np
+
+import bayesirt as bi
+from bayesirt.inference.fitter import Fitter
+from bayesirt.inference.optimise import Maximum
+from bayesirt.likelihood.threads import using_threads
+from benchmarks.common import Rows, peer, rounded, timed
+from benchmarks.shapes import SHAPES, described, plain, shape
+
+PEERS = {
+    "PyPI mirt": ("calibrate.py", "mirt"),
+    "R mirt": ("calibrate.R", "mirt"),
+    "TAM": ("calibrate.R", "TAM"),
+    "sirt": ("calibrate.R", "sirt"),
+}
+# A peer is stopped once it is slower than the fastest so far, but never before this many seconds.
+PATIENCE = 6.0
+# A difference in slope or difficulty that needs explaining.
+MOST_GAP = 0.05
+
+
+def _ours(data: bi.Assessment) -> Maximum:
+    fitter = Fitter(data, bi.Options())
+    return fitter.calibration(fitter.problem(bi.Spec(dif="none")))
+
+
+def _gap(found: Maximum, theirs: list[float]) -> float:
+    """The largest difference in slope or difficulty. Where it is large, the likelihood on a fine grid must favour ours."""
+    point = found.at.point.copy()
+    found.likelihood.split(point)[0][:, :2] = np.reshape(theirs, (2, -1)).T
+    gap, fine = np.abs(point - found.at.point).max(), found.likelihood.on(np.linspace(-7, 7, 256))
+    assert gap < MOST_GAP or fine.evaluate(found.at.point).value > fine.evaluate(point).value, "A peer fits better."
+    return gap
+
+
+def calibration(folder: Path) -> Rows:
+    """Seconds for one population's 2PL or GPCM, one core."""
+    for name in SHAPES:
+        data = plain(shape(name), one_group=True)
+        scores = data.dataset["responses"].values
+        scores.T.tofile(folder / "scores")
+        with using_threads(1):
+            ours, found = timed(lambda data=data: _ours(data), 1 if scores.size > 3e7 else 5)
+        assert found.converged
+        row, finished = described(name, data) | {"Ours": rounded(ours)}, []
+        for label, (script, package) in PEERS.items():
+            if package == "sirt" and scores.max() > 1:
+                row[label] = ""
+                continue
+            limit = max(min(finished)[0], PATIENCE) if finished else None
+            result = peer(script, package, folder / "scores", len(scores), limit=limit)
+            finished += [result] if result else []
+            row[label] = rounded(result[0]) if result else f"over {rounded(limit)}"
+        gaps = [_gap(found, result[1:]) for result in sorted(finished)]
+        yield row | {"Ratio": f"{rounded(min(finished)[0] / ours)}x", "Gap": f"{gaps[0]:.3f}"}
