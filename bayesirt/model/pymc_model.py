@@ -15,13 +15,12 @@ from bayesirt.likelihood.compiled import COMPILING, compile_graph
 from bayesirt.likelihood.logits import score_logits
 from bayesirt.likelihood.op import MarginalLikelihood
 from bayesirt.likelihood.patterns import Tables, join
-from bayesirt.likelihood.threads import thread_count
 from bayesirt.model.figures import Moments, population_moments
 from bayesirt.model.hierarchy import Hierarchy, Term
 from bayesirt.model.priors import ROBUST_TAIL
 
 # Below this many rows of pattern tables, handing work to threads costs more than it saves.
-THREADED_ROWS = 20_000
+THREADED_ROWS = 50_000
 _densities: dict[Any, Callable[..., Any]] = {}
 
 
@@ -112,16 +111,17 @@ def add_variable(term: Term, model: pm.Model) -> None:
 def log_density(hierarchy: Hierarchy, nodes: np.ndarray) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
     """The PyMC model's log density and its gradient, over its unconstrained values end to end."""
     data = likelihood_data(hierarchy, nodes)
+    # The size alone decides, not the threads at hand: the two routes round differently.
+    data["threaded"] = np.array(len(data["rows"]) > THREADED_ROWS)
     lengths = [np.array(len(labels), np.int64) for labels in hierarchy.coords.values()]
     key = hierarchy.terms, tuple(hierarchy.coords), hierarchy.problem.spec.curve, hierarchy.problem.layout.steps > 0
     with COMPILING:
         if key not in _densities:
             _densities[key] = _compile(pymc_model(hierarchy, nodes, keep_empty=True), hierarchy.terms, list(data))
-    function, arguments = _densities[key], (*lengths, *data.values())[:-1]
-    worthwhile = len(data["rows"]) > THREADED_ROWS
+    function, arguments = _densities[key], (*lengths, *data.values())
 
     def density(values: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(values, *arguments, np.array(worthwhile and thread_count() > 1))
+        value, gradient = function(values, *arguments)
         return float(value), gradient
 
     return density
