@@ -27,7 +27,7 @@ _MODULES = {
     "spec.options": ("Options",),
     "spec.study": ("Study", "load_study"),
     "spec.trend": ("TrendSettings", "TrendSpec"),
-    "trend.runner": ("TrendResults",),
+    "trend.results": ("TrendResults",),
 }  # fmt: skip
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOME)

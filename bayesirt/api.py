@@ -20,16 +20,18 @@ from bayesirt.likelihood.threads import using_threads
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.priors import resolve_priors
 from bayesirt.multiverse import comparisons
+from bayesirt.multiverse.execution import Execution
+from bayesirt.multiverse.memory import demand
 from bayesirt.multiverse.pool import Pool
 from bayesirt.multiverse.results import Results, Stored
-from bayesirt.multiverse.runner import Execution, run_multiverse
+from bayesirt.multiverse.runner import run_multiverse
 from bayesirt.multiverse.store import Store
 from bayesirt.progress import progress_bar
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options, method_named
 from bayesirt.spec.study import Study, load_study
 from bayesirt.trend import runner as trend_runner
-from bayesirt.trend.runner import TrendResults
+from bayesirt.trend.results import TrendResults
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -44,7 +46,9 @@ def _fitter(data: Assessment, spec: Spec, options: dict[str, Any]) -> Fitter:
 
 
 def _converged_fit(data: Assessment, spec: Spec, method: str, seed: int, options: dict[str, Any]) -> Fit:
-    found = _fitter(data, spec, options).fit(spec, method_named(method), Execution(seed=seed).seed)
+    fitter = _fitter(data, spec, options)
+    demand([data], bayesian=method != "ml", dif_everywhere=spec.dif_everywhere).check()
+    found = fitter.fit(spec, method_named(method), Execution(seed=seed).seed)
     if not found.tree.attrs["converged"]:
         raise FitError(f"The fit ({method}, {spec.label}) did not converge: {found.tree.attrs['faults']}", found.tree)
     return found

@@ -28,7 +28,7 @@ def _execution(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from bayesirt.multiverse.store import csv_bytes
+    from bayesirt.files import csv_bytes
     from bayesirt.report.terminal import show_results
 
     study = bi.load_study(arguments.study)
@@ -129,7 +129,9 @@ def _parser() -> argparse.ArgumentParser:
             choices=["ml", "laplace", "advi", "nuts"],
             help="may be repeated; default advi and ml",
         )
-        own.add_argument("--workers", type=_whole_number, metavar="N", help="default: all cores")
+        own.add_argument(
+            "--workers", type=_whole_number, metavar="N", help="default: all cores, as far as memory allows"
+        )
         own.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
         own.add_argument("--overwrite", action="store_true", help="replace the results in DIR instead of resuming them")
 
@@ -180,7 +182,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.action(arguments)
     except (InputError, FitError, RunError, OSError, MemoryError) as error:
-        print(f"bayesirt: {error or 'out of memory.'}", file=sys.stderr)
+        print(f"bayesirt: {'out of memory. ' * isinstance(error, MemoryError)}{error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else SOME_FAILED if isinstance(error, FitError) else CUT_SHORT
     except KeyboardInterrupt:
         print("bayesirt: interrupted. Finished fits are kept; run again to resume.", file=sys.stderr)

@@ -1,16 +1,47 @@
-"""The largest inputs that are taken, all well above real use. docs/limits.md gives the reasons."""
+"""The largest inputs that are taken, all well above real use, and the memory there is. See docs/limits.md."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 
 from bayesirt.errors import InputError
 
 LIMITS = {
     "students": 10_000_000,
+    "rows": 1_000_000_000,
     "items": 3_000,
     "countries": 500,
     "specifications": 10_000,
     "unpacked bytes": 40 * 10**9,
+    "bytes of text": 4 * 10**9,
 }
 
 
 def check_limit(kind: str, count: int, owner: str) -> None:
     if count > LIMITS[kind]:
         raise InputError(f"{owner} has {count:,} {kind}; the limit is {LIMITS[kind]:,}.")
+
+
+def memory_limit() -> int:
+    """Bytes: the machine's, or less under a container's, a batch job's or `ulimit -v`'s cap."""
+    caps = [psutil.virtual_memory().total]
+    if psutil.LINUX:
+        caps.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+        with suppress(OSError):
+            group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":/")[2])
+            files = (Path("/sys/fs/cgroup", own, "memory.max") for own in (group, *group.parents))
+            caps += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdecimal()]
+    return min(cap for cap in caps if cap > 0)
+
+
+def free_memory() -> int:
+    return min(psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss)
+
+
+def check_memory(needed: float, work: str, advice: str) -> None:
+    """Refuse work that could not fit even if nothing else ran."""
+    if needed > (limit := memory_limit()):
+        raise InputError(
+            f"{work} needs {needed / 1e9:,.1f} GB of memory or more, and there are {limit / 1e9:.1f}. {advice}"
+        )

@@ -6,6 +6,7 @@ import numpy as np
 
 import bayesirt as bi
 from bayesirt.inference.fitter import Fitter
+from bayesirt.inference.ml import pooled_maximum
 from bayesirt.inference.optimise import Maximum
 from bayesirt.likelihood.threads import using_threads
 from benchmarks.common import Rows, peer, rounded, timed
@@ -24,8 +25,7 @@ MOST_GAP = 0.05
 
 
 def _ours(data: bi.Assessment) -> Maximum:
-    fitter = Fitter(data, bi.Options())
-    return fitter.calibration(fitter.problem(bi.Spec(dif="none")))
+    return pooled_maximum(Fitter(data, bi.Options()).problem(bi.Spec(dif="none")), scores=False)
 
 
 def _gap(found: Maximum, theirs: list[float]) -> float:

@@ -48,6 +48,22 @@ def coverage(
     return 100 * pd.concat(rows).set_index(["method", "parameter"]).astype(float).groupby(level=[0, 1]).mean()
 
 
+def item_errors(samples: int, methods: Sequence[str] = ("ml", "advi"), **options: object) -> pd.DataFrame:
+    """International item parameters' mean SE over their SD between simulated two-stage samples."""
+    tables = {method: [] for method in methods}
+    for seed in range(samples):
+        data = bi.simulate_pisa2018(seed, 9000, 3, PLAIN, schools=150, between=1 / 3, weight_cv=0.6).assessment()
+        for method in methods:
+            tables[method].append(
+                bi.fit(data, NO_DIF, method, seed, threads=1, **options)["items"]["parameters"].values
+            )
+    ratios = {
+        method: np.sqrt(np.mean(np.array(own)[:, 1] ** 2, axis=(0, 1)) / np.var(own, axis=0, ddof=1)[0].mean(axis=0))
+        for method, own in tables.items()
+    }
+    return pd.DataFrame(ratios, ["slope", "difficulty"])
+
+
 def robust_bias(samples: int, methods: Sequence[str] = ("ml", "advi"), shift: float = 0.8) -> pd.DataFrame:
     """The first country's mean bias in points, when a fifth of its items are harder by `shift` logits (simulated)."""
     rows = []
@@ -149,6 +165,7 @@ STUDIES = {
     "coverage-10-schools": lambda: coverage(200, schools=10),
     "coverage-random": lambda: coverage(200, dif="random", countries=4),
     "coverage-lopsided": lambda: coverage(200, dif="random", lopsided=True),
+    "item-errors": lambda: item_errors(60),
     "robust-bias": lambda: robust_bias(5),
     "calibration": lambda: calibration(100),
     "shuffled-booklets": lambda: shuffled_booklets(30),

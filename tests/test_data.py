@@ -131,3 +131,28 @@ def test_every_form_of_one_design_gives_one_standard_error():
     )[1]
     np.testing.assert_allclose(by_replicate, by_school * np.sqrt(59 / 60 * 19 / 20), rtol=1e-3)
     assert variance_factor("fay:0.5", 80) == 1 / 20
+
+
+@pytest.mark.parametrize(
+    ("column", "code"), [("escs", 999), ("escs", -99), ("escs", 9999997), ("female", 9), ("female", 7)]
+)
+def test_a_covariates_undeclared_missing_code_is_refused(column, code):
+    frame = FRAME.assign(**{column: FRAME[column].mask(FRAME.index % 20 == 0, code)})
+    with pytest.raises(bi.InputError, match=f"'{column}' has the value {code},"):
+        ml(read(frame), covariates=column)
+
+
+def test_counts_that_reach_nine_are_no_missing_codes():
+    frame = FRAME.assign(siblings=np.minimum(np.random.default_rng(0).geometric(0.45, len(FRAME)) - 1, 9))
+    assert frame["siblings"].max() == 9
+    assert list(ml(read(frame), covariates="siblings")["term"].values) == ["siblings"]
+
+
+def test_numbers_declared_categorical_equal_text():
+    region = np.array([1, 2, 9])[FRAME.index % 3]
+    coded = read(FRAME.assign(region=region), categorical="REGION")
+    named = read(FRAME.assign(region=[f"r{number}" for number in region]))
+    np.testing.assert_allclose(
+        *(ml(data, covariates="region")["summary"]["coefficient"][:2] for data in (coded, named))
+    )
+    assert coded.fingerprint(("region",)) != read(FRAME.assign(region=region)).fingerprint(("region",))

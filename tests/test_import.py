@@ -264,9 +264,13 @@ def test_pirls_written_with_the_codes_of_timss_comes_back(tmp_path, cycle, metho
         keys = {"IDSCHOOL": own["school"], "IDSTUD": own.index, "IDBOOK": 1, "TOTWGT": own["wgt"]}
         keys |= {"JKZONE": own["school"] // 2 + 1, "JKREP": own["school"] % 2}
         table = (own.filter(like="Q") + 1).set_axis(list(labels), axis="columns").assign(**keys)
-        pyreadstat.write_sav(table, tmp_path / f"asa{country}r{cycle}.sav", variable_value_labels=labels)
+        options = {"variable_value_labels": labels, "missing_ranges": {"ASDAGE": [{"lo": 95, "hi": 99}]}}
+        pyreadstat.write_sav(
+            table.assign(ASDAGE=10 + 87 * own["female"]), tmp_path / f"asa{country}r{cycle}.sav", **options
+        )
     study = bi.load_study(bi.import_files(tmp_path, tmp_path / "study").path)
     assert study.data.settings.replicate_method == method and study.data.domains == ["reading"]
+    assert study.data.column("age_months").max() == 120
     np.testing.assert_array_equal(pd.read_parquet(study.data.settings.path)[list(labels)], frame.filter(like="Q"))
 
 

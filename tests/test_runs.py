@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import random
 import signal
 import subprocess
@@ -93,7 +94,7 @@ def test_a_run_cut_short_resumes_to_the_unbroken_numbers(study_file, unbroken, t
     assert_same_tables(bi.open_results(tmp_path), unbroken)
 
 
-def test_dask_gives_the_local_numbers_even_when_a_worker_is_killed(study_file, unbroken, tmp_path):
+def test_dask_gives_the_local_numbers_even_when_every_worker_is_replaced(study_file, unbroken, tmp_path):
     import distributed
 
     def dask(*arguments):
@@ -113,8 +114,10 @@ def test_dask_gives_the_local_numbers_even_when_a_worker_is_killed(study_file, u
         assert_same_tables(bi.run(study_file, ["ml"], scheduler=address), unbroken)
         run = start_run(study_file, tmp_path / "out", "--scheduler", address)
         wait_until(lambda: stored(tmp_path / "out"))
-        cluster[1].kill()
+        for worker in cluster[1:]:
+            worker.kill()
         assert len(stored(tmp_path / "out")) < 25
+        cluster.append(dask("worker", address, "--nthreads", "1", "--no-nanny"))
         assert run.wait() == 0, run.stderr.read()
         assert_same_tables(bi.open_results(tmp_path / "out"), unbroken)
     finally:
@@ -155,11 +158,14 @@ def test_two_runs_cannot_share_a_folder(small, tmp_path):
         bi.run(small, ["ml"], tmp_path)
 
 
-def test_a_damaged_fit_is_named_and_then_made_again(small, tmp_path):
+@pytest.mark.parametrize(
+    "damage", [lambda own: own[:-100], lambda own: own[:-1] + bytes([own[-1] ^ 1])], ids=["cut", "altered"]
+)
+def test_a_damaged_fit_is_named_and_then_made_again(small, tmp_path, damage):
     before = bi.run(small, ["ml"], tmp_path)
     (file,) = tmp_path.glob("fits/ml*.nc")
     xr.testing.assert_equal(xr.load_datatree(file), before.fit())
-    file.write_bytes(file.read_bytes()[:-100])
+    file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(bi.InputError, match="cut short or was altered"):
         bi.open_results(tmp_path).fit()
     bi.run(small, ["ml"], tmp_path)
@@ -247,3 +253,56 @@ def test_a_full_disk_loses_no_finished_fit(small, tmp_path, monkeypatch):
     finished = stored(tmp_path)
     assert_same_tables(bi.run(small, ["ml"], tmp_path), bi.run(small, ["ml"]))
     assert len(finished) == 1 and finished.items() < stored(tmp_path).items()
+
+
+def test_a_full_disk_leaves_no_half_written_data_file(twin, tmp_path, monkeypatch):
+    def cut_short(path, content, write=Path.write_bytes):
+        write(path, content[:10])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(bi.RunError, match="No space left"):
+        patch.setattr(Path, "write_bytes", cut_short)
+        twin.write(tmp_path)
+    assert not list(tmp_path.iterdir()) and twin.write(tmp_path).exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no read-only folders of this kind")
+def test_a_read_only_folder_opens_is_not_written_to_and_resumes(tmp_path):
+    small_frame().to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "s.toml").write_text(
+        '[data]\npath = "a.csv"\ncountry = "cnt"\nitems = "Q*"\n[multiverse]\ndif = "none"'
+    )
+    out = tmp_path / "out"
+    before, fits = bi.run(tmp_path / "s.toml", ["ml"], out), stored(out)
+    # Root ignores permissions until it gives up that right.
+    python = [*(["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)), sys.executable]
+    script = (
+        "import bayesirt as bi, bayesirt.cli; print(len(bi.open_results('out').summary())); exit(bayesirt.cli.main())"
+    )
+    subprocess.run(["chmod", "-R", "a-w", out], check=True)
+    arguments = ["run", "s.toml", "--out", "out", "--method", "ml", "--overwrite"]
+    run = subprocess.run([*python, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    subprocess.run(["chmod", "-R", "u+w", out], check=True)
+    assert (run.returncode, run.stdout) == (2, "6\n")
+    assert run.stderr == "bayesirt: Cannot write to out: Permission denied. Choose another folder.\n"
+    assert_same_tables(bi.run(tmp_path / "s.toml", ["ml"], out), before)
+    assert stored(out) == fits
+
+
+def test_without_dask_a_scheduler_names_the_install_command(small, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(bi.InputError, match="pip install"):
+        bi.run(small, ["ml"], scheduler="tcp://127.0.0.1:1")
+
+
+def test_no_result_holds_a_figure_for_each_student(tmp_path):
+    data = read(small_frame(students=239), school=None)
+    bi.run(bi.Study(data, bi.Multiverse(dif="none"), bi.Options(covariates="escs")), ["ml"], tmp_path)
+    dims = {
+        own
+        for file in tmp_path.glob("fits/*.nc")
+        for node in xr.load_datatree(file).subtree
+        for own in node.sizes.items()
+    }
+    assert dims and not [own for own in dims if own[0] == "student" or own[1] % 239 == 0]
+    assert max(len(pd.read_csv(file)) for file in tmp_path.glob("*.csv")) < 239

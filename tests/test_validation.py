@@ -27,3 +27,7 @@ def test_ranks_of_the_truth_are_uniform():
 def test_net_model_error_recovers_a_planted_effect():
     found = validation.planted_positions(6)
     assert found["srvc_net"] == pytest.approx(found["planted"], rel=0.25) and found["srvc"] > found["srvc_net"]
+
+
+def test_item_parameters_standard_errors_follow_the_design():
+    assert validation.item_errors(12).stack().between(0.85, 1.2).all()

@@ -14,15 +14,15 @@ import xarray as xr
 
 from bayesirt.data import columns
 from bayesirt.data.design import Design, survey_design
-from bayesirt.data.items import item_positions, item_table
 from bayesirt.data.joining import join_columns, join_cycles
 from bayesirt.data.links import items_seen, unlinked
-from bayesirt.data.long import widened
-from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED, score_items
-from bayesirt.data.settings import Cell, DataSettings, as_list
-from bayesirt.data.students import read_students, read_weights, replicate_columns
-from bayesirt.data.tables import read_table, without_missing_codes
+from bayesirt.data.reading import fixed_order, read_dataset, with_categories
+from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
+from bayesirt.data.settings import DataSettings, as_list
+from bayesirt.data.students import read_weights
+from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing
+from bayesirt.limits import check_limit
 
 
 class Part(NamedTuple):
@@ -52,6 +52,10 @@ class Assessment:
     settings: DataSettings
     notes: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        for kind, dim in (("students", "student"), ("items", "item")):
+            check_limit(kind, self.dataset.sizes[dim], "The data set")
+
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, **keys: Any) -> Self:
         """Read a DataFrame with one row a student. The keywords are the keys of a study's [data] table."""
@@ -66,12 +70,12 @@ class Assessment:
     def from_cycles(cls, cycles: Mapping[Any, Mapping[str, Any]], **keys: Any) -> Self:
         """Read one file a cycle. `cycles` maps each cycle's name to its `path` and any keys that differ from `keys`."""
         settings = DataSettings(cycles={str(name): dict(own) for name, own in cycles.items()}, **keys)
-        each = {name: DataSettings(**keys | own) for name, own in settings.cycles.items()}
+        each = {name: DataSettings(**keys | own).replace(categorical=()) for name, own in settings.cycles.items()}
         if settings.cycle or not all(own.path for own in each.values()):
             raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
         read = {name: cls._from_file(each[name], whole=False) for name in sorted(each)}
         dataset = join_cycles({name: data.dataset for name, data in read.items()})
-        background = join_columns([data.background for data in read.values()])
+        background = with_categories(join_columns([data.background for data in read.values()]), settings.categorical)
         notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
         by_domain = {domain: column for own in each.values() for domain, column in own.domain_weights.items()}
         return cls(dataset, background, settings.replace(domain_weights=by_domain), notes)
@@ -79,7 +83,8 @@ class Assessment:
     @classmethod
     def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
         assert settings.path
-        frame = read_table(settings.path, [*settings.named_columns(), *settings.items[:20], settings.item_column or ""])
+        expected = [*settings.named_columns(), *settings.items[:20], settings.item_column or ""]
+        frame = read_table(settings.path, expected, "rows" if settings.item_column else "students")
         try:
             return cls._read(frame, settings, whole=whole)
         except InputError as error:
@@ -87,33 +92,8 @@ class Assessment:
 
     @classmethod
     def _read(cls, frame: pd.DataFrame, settings: DataSettings, *, whole: bool = True) -> Self:
-        if frame.empty:
-            raise InputError("The table has no students.")
-        listed = settings
-        if settings.item_column:
-            frame, names = widened(frame, settings)
-            listed = settings if settings.items or settings.item_table is not None else settings.replace(items=names)
-        replicates = replicate_columns(frame, settings)
-        taken = {columns.find(name, frame) for name in settings.named_columns()} | set(replicates)
-        items = item_table(listed, [name for name in frame if name not in taken], whole=whole)
-        frame = without_missing_codes(frame, but=items["column"])
-        background = frame.drop(columns=[*items["column"], *replicates])
-        if items.empty:
-            raise InputError("The item table lists none of its columns.")
-        frame, items, cells = _apply_exclusions(frame, items, settings)
-        dataset = read_students(frame, settings)
-        scores = score_items(frame[items["column"]], settings)
-        for cell in cells:
-            scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
-        dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(
-            {key: ("item", items[key].to_numpy(object)) for key in ("item", "unit", "domain")}
-        )
-        if settings.booklet_table is not None:
-            labels = dataset["booklet"].values, dataset["cycle"].values
-            positions = item_positions(settings.booklet_table, *labels, list(items["item"]), scores != NOT_GIVEN)
-            dataset["position"] = ("student", "item"), positions
-        data = cls(dataset, background.loc[frame.index], settings)._without_the_uninformative()
-        order = _fixed_order(data.dataset)
+        data = cls(*read_dataset(frame, settings, whole=whole), settings)._without_the_uninformative()
+        order = fixed_order(data.dataset)
         data = replace(data, dataset=data.dataset.isel(student=order), background=data.background.iloc[order])
         for name in settings.domain_weights if whole else ():
             columns.find(name, data.domains, "domain in 'domain_weights'")
@@ -253,6 +233,9 @@ class Assessment:
         variables = {str(name): array.values for name, array in self.dataset.variables.items() if name != "row"}
         background = (*background, *self.settings.domain_weights.values())
         variables |= {f"background {name}": self.column(name).astype("str").to_numpy(object) for name in background}
+        variables |= {
+            f"categorical {name}": np.empty(0) for name in background if self.column(name).dtype == "category"
+        }
         for name, values in sorted(variables.items()):
             plain = pd.util.hash_array(values.astype(object)) if values.dtype.kind in "OUT" else values
             digest.update(f"{name}{values.shape}".encode() + np.ascontiguousarray(plain).tobytes())
@@ -297,37 +280,3 @@ class Assessment:
 def _places(labels: np.ndarray, known: Iterable[str]) -> np.ndarray:
     index, distinct = pd.factorize(labels)
     return pd.Index(known).get_indexer(distinct)[index]
-
-
-def _apply_exclusions(
-    frame: pd.DataFrame, items: pd.DataFrame, settings: DataSettings
-) -> tuple[pd.DataFrame, pd.DataFrame, list[Cell]]:
-    """Drop excluded items and countries before anything can refuse them, and resolve the excluded cells."""
-    if not settings.exclude:
-        return frame, items, []
-    country = np.full(len(frame), "", dtype=object)
-    if settings.country:
-        country = columns.labels(frame[columns.find(settings.country, frame)], verbatim=True)
-    countries = sorted(set(country) - {""})
-    known = [*items["item"], *countries]
-    names = [columns.find(name, known, "item or country") for name in settings.exclude if isinstance(name, str)]
-    cells = [
-        Cell(
-            country=columns.find(cell.country, countries, "country"),
-            item=columns.find(cell.item, items["item"], "item"),
-        )
-        for cell in settings.exclude
-        if isinstance(cell, Cell)
-    ]
-    frame, items = frame[~np.isin(country, names)], items[~items["item"].isin(names)]
-    if frame.empty or items.empty:
-        raise InputError("'exclude' leaves no data.")
-    return frame, items, [cell for cell in cells if cell.item not in names]
-
-
-def _fixed_order(dataset: xr.Dataset) -> np.ndarray:
-    """An order of students set by their contents, so that shuffling a file changes no random group or seed."""
-    by_name = np.argsort([name.casefold() for name in dataset["item"].values])
-    answers = pd.util.hash_pandas_object(pd.DataFrame(dataset["responses"].values[:, by_name]), index=False)
-    labels = [pd.factorize(dataset[key].values, sort=True)[0] for key in ("student_id", "school", "country", "cycle")]
-    return np.lexsort([dataset["weight"].values, answers.to_numpy(), *labels])

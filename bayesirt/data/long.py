@@ -6,6 +6,7 @@ import pandas as pd
 from bayesirt.data import columns
 from bayesirt.data.settings import DataSettings
 from bayesirt.errors import InputError
+from bayesirt.limits import check_limit, check_memory
 
 
 def widened(frame: pd.DataFrame, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
@@ -20,6 +21,8 @@ def widened(frame: pd.DataFrame, settings: DataSettings) -> tuple[pd.DataFrame, 
     labels = pd.DataFrame({name: columns.labels(frame[name], verbatim=True) for name in keys})
     student = labels.groupby(keys, sort=False).ngroup().to_numpy()
     number, names = pd.factorize(columns.required_labels(item, verbatim=True))
+    check_limit("items", len(names), f"The column '{item.name}'")
+    check_memory(8 * (student.max() + 1) * len(names), "A row for each student", "Check 'student' and 'item_column'.")
     repeated = pd.Series(student * len(names) + number).duplicated().to_numpy()
     if repeated.any():
         raise InputError(

@@ -28,7 +28,7 @@ def score_items(frame: pd.DataFrame, settings: DataSettings) -> np.ndarray:
             if text not in meaning:
                 raise InputError(
                     f"Item '{item}' has the value '{value}' (data row {column.index[column == value][0]}), which is "
-                    f"no score. {_DECLARE}; if it is a raw answer, score the item as 0, 1, 2, ... first."
+                    f"no score: scores go up to {TOP_SCORE}. {_DECLARE}; if it is a raw answer, score the item first."
                 )
         table = np.array([meaning[text] for text in codes] + [NOT_GIVEN], np.int8)
         _check_scores(str(item), np.unique(table[table >= 0]))

@@ -76,6 +76,7 @@ class DataSettings(Settings):
     cycle: str | None = None
     student: str | None = None
     groups: Names = ()
+    categorical: Names = ()
     weight: str | None = None
     replicate_weights: Names = ()
     replicate_method: str | None = None

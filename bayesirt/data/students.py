@@ -8,6 +8,7 @@ from bayesirt.data import columns
 from bayesirt.data.design import jackknife_factors, variance_factor
 from bayesirt.data.settings import DataSettings
 from bayesirt.errors import InputError, listing
+from bayesirt.limits import check_limit
 
 ONE_COUNTRY = "sample"
 
@@ -34,6 +35,7 @@ def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
             "replicate_method": label(None),
         },
     )
+    check_limit("countries", len(set(students["country"].values)), f"The column '{settings.country}'")
     if settings.student:
         _refuse_repeats(students)
     method = (settings.replicate_method or "jk2-full").strip().lower()

@@ -3,56 +3,73 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 from bs4 import UnicodeDammit
 
 from bayesirt.data.columns import tidy_text
 from bayesirt.errors import InputError
+from bayesirt.limits import check_limit, check_memory
 
 SEPARATORS = ",;\t|"
 TITLE_LINES = 50
+COPIES_OF_TEXT = 4
 
 
 def read_text(path: Path) -> str:
     """A file's text, from UTF-8, UTF-16 or Windows-1252, compressed or not."""
     with fsspec.open(f"file://{path.resolve()}", compression="infer", expand=False) as file:
-        return UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        content = io.BytesIO()
+        while content.write(file.read(1 << 24)):
+            size = max(content.tell(), path.stat().st_size)
+            check_limit("bytes of text", size, path.name)
+            check_memory(
+                COPIES_OF_TEXT * size, f"Reading {path.name}", "Save it as Parquet, with only the columns in use."
+            )
+    return UnicodeDammit(content.getvalue(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
-def read_table(source: Path | pd.DataFrame, expected: Sequence[str]) -> pd.DataFrame:
-    """Read a table whose header holds some of the `expected` names or globs."""
+def read_table(source: Path | pd.DataFrame, expected: Sequence[str], rows: str = "rows") -> pd.DataFrame:
+    """Read a table whose header holds some of the `expected` names or globs. `rows` names the limit on its length."""
     if isinstance(source, pd.DataFrame):
         return _tidy(source)
     if not source.is_file():
         raise InputError(f"There is no file {source}.")
     try:
-        return _tidy(READERS.get(source.suffix.lower(), _read_delimited)(source, expected))
-    except ImportError:
+        return _tidy(READERS.get(source.suffix.lower(), _read_delimited)(source, expected, rows))
+    except (ImportError, InputError, MemoryError):
         raise
     except Exception as error:  # each format's library has errors of its own
         raise InputError(f"Cannot read {source}: {error}") from None
 
 
-def write_new_files(folder: Path, contents: Mapping[str, bytes], *, overwrite: bool = False) -> None:
-    """Write all the files, or none if one of them exists with other content."""
-    for name, content in contents.items():
-        if not overwrite and (folder / name).exists() and (folder / name).read_bytes() != content:
-            raise InputError(f"{folder / name} exists with other content. Choose another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in contents.items():
-        (folder / name).write_bytes(content)
+def _check_size(path: Path, kind: str, rows: int, row_bytes: float) -> None:
+    check_limit(kind, rows, path.name)
+    check_memory(rows * row_bytes, f"Reading {path.name}", "Save only the columns in use.")
 
 
-def _read_workbook(path: Path, expected: Sequence[str]) -> pd.DataFrame:
+def _read_parquet(path: Path, expected: Sequence[str], kind: str) -> pd.DataFrame:
+    with pyarrow.parquet.ParquetFile(path) as file:
+        widths = [field.type.bit_width if pa.types.is_primitive(field.type) else 8 for field in file.schema_arrow]
+        _check_size(path, kind, file.metadata.num_rows, sum(widths) / 8)
+    return pd.read_parquet(path)
+
+
+def _read_workbook(path: Path, expected: Sequence[str], kind: str) -> pd.DataFrame:
     """The sheet, and the row in it, that is most like the header."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            check_limit("bytes of text", sum(member.file_size for member in archive.infolist()), path.name)
     sheets = pd.read_excel(
         path, sheet_name=None, header=None, dtype=object, keep_default_na=False, na_values=[""], engine="calamine"
     )
@@ -63,13 +80,14 @@ def _read_workbook(path: Path, expected: Sequence[str]) -> pd.DataFrame:
     return sheets[name].iloc[row + 1 :].set_axis(sheets[name].iloc[row].fillna(""), axis="columns").infer_objects()
 
 
-def _read_statistical(path: Path, expected: Sequence[str]) -> pd.DataFrame:
+def _read_statistical(path: Path, expected: Sequence[str], kind: str) -> pd.DataFrame:
     """SPSS or Stata. Missing codes are kept, since an item's say why the answer is missing; `attrs` lists them."""
     import pyreadstat
 
-    frame, meta = (pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav)(
-        path, user_missing=True
-    )
+    read: Any = pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav
+    header = read(path, metadataonly=True)[1]
+    _check_size(path, kind, header.number_rows or 0, 8 * header.number_columns)
+    frame, meta = read(path, user_missing=True)
     declared: dict = meta.missing_ranges
     ranges = {name: [(own["lo"], own["hi"]) for own in each] for name, each in declared.items()}
     frame.attrs["missing"] = ranges | {
@@ -88,11 +106,11 @@ def without_missing_codes(frame: pd.DataFrame, but: Iterable[str]) -> pd.DataFra
     return frame
 
 
-def _read_delimited(path: Path, expected: Sequence[str]) -> pd.DataFrame:
+def _read_delimited(path: Path, expected: Sequence[str], kind: str) -> pd.DataFrame:
     text = read_text(path)
     lines = list(islice(io.StringIO(text[:4_000_000], newline=None), TITLE_LINES))
     if not any(line.strip() for line in lines):
-        raise InputError("it is empty, or not text.")
+        raise ValueError("it is empty, or not text.")
     header = max(range(len(lines)), key=lambda row: _header_likeness(lines[row], expected))
     has_separator = any(mark in lines[header] for mark in SEPARATORS)
     separator = csv.Sniffer().sniff(lines[header], SEPARATORS).delimiter if has_separator else ","
@@ -110,6 +128,7 @@ def _read_delimited(path: Path, expected: Sequence[str]) -> pd.DataFrame:
             column_types=dict.fromkeys(places, pa.large_string()), null_values=[""], strings_can_be_null=True
         ),
     )
+    check_limit(kind, len(table), path.name)
     return table.to_pandas().set_axis(names, axis="columns")
 
 
@@ -129,8 +148,8 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
     return frame if filled.all() else frame[filled]
 
 
-READERS: dict[str, Callable[[Path, Sequence[str]], pd.DataFrame]] = {
-    **dict.fromkeys((".parquet", ".pq"), lambda path, _: pd.read_parquet(path)),
+READERS: dict[str, Callable[[Path, Sequence[str], str], pd.DataFrame]] = {
+    **dict.fromkeys((".parquet", ".pq"), _read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _read_workbook),
     **dict.fromkeys((".sav", ".zsav", ".dta"), _read_statistical),
 }

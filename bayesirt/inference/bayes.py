@@ -8,8 +8,8 @@ import xarray as xr
 from bayesirt.inference.advi import MOST_ERROR, fit_mean_field
 from bayesirt.inference.coordinates import Coordinates
 from bayesirt.inference.correction import standard_draws
-from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Estimate, figure_deviations
-from bayesirt.inference.laplace import Laplace, find_mode
+from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Deviations, Estimate, figure_deviations
+from bayesirt.inference.laplace import find_mode
 from bayesirt.inference.nuts import sample_chains
 from bayesirt.inference.whitening import Whitening
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
@@ -131,9 +131,8 @@ class Posterior:
 
         is_shared = np.concatenate([effect.country < 0 for effect in hierarchy.effects])
         entries, own = hierarchy.item_entries, hierarchy.own_curve
-        international = (hierarchy.loadings[entries[0].ravel()] * is_shared @ effects.T).T + hierarchy.offset[
-            entries[0].ravel()
-        ]
+        to_items = hierarchy.loadings[entries[0].ravel()] * is_shared
+        international = (to_items @ effects.T).T + hierarchy.offset[entries[0].ravel()]
         departures = (hierarchy.loadings[entries[own].ravel()] * ~is_shared @ effects.T).T.reshape(
             len(effects), -1, entries.shape[2]
         )
@@ -160,22 +159,31 @@ class Posterior:
             residual_draws=residuals,
             laplace=laplace,
         )
-        self._add_sandwich(estimate, laplace)
+        self._add_sandwich(estimate, (to_items @ coordinates.effects.matrix).toarray())
         return estimate
 
-    def _add_sandwich(self, estimate: Estimate, laplace: Laplace) -> None:
-        """The figures' blocks of H^-1 and of H^-1 (J + H0) H^-1, with J kept as deviations country by country."""
-        precision = laplace.sites.expected_precision
+    def _add_sandwich(self, estimate: Estimate, item_jacobian: np.ndarray) -> None:
+        """The figures' blocks of H^-1 and of H^-1 (J + H0) H^-1, with J kept as deviations country by country.
+
+        The international item parameters' SEs are multiplied by the root of the ratio of their two diagonals.
+        """
+        laplace, precision, cut = self.laplace, self.laplace.sites.expected_precision, len(self.jacobian)
         root = laplace.information.root(precision) if self.coordinates.heavy_tailed.any() else laplace.root
-        response = root.solve(self.jacobian)
+        estimated = item_jacobian.any(axis=1)
+        both = root.solve(np.vstack([self.jacobian, item_jacobian[estimated]]))
+        response, of_items, by_residual = both[:cut], both[cut:], np.ascontiguousarray(both.T)
         estimate.model_variance = response @ self.jacobian.T
         estimate.other_variance = (response * precision) @ response.T
         if self.problem.spec.dif_everywhere:
             estimate.link_variance = (response * precision * self.coordinates.random_dif) @ response.T
-        by_residual = np.ascontiguousarray(response.T)
-        estimate.deviations = in_threads(
-            lambda own: figure_deviations(
-                self.problem, own, laplace.scores[own], laplace.active[own][1] @ by_residual, self.coefficients
-            ),
-            range(len(laplace.scores)),
-        )
+
+        def deviations(country: int) -> tuple[Deviations, np.ndarray]:
+            moved = laplace.active[country][1] @ by_residual
+            places, own = figure_deviations(self.problem, country, laplace.scores[country], moved, self.coefficients)
+            return (places, own[:, :cut].copy()), np.square(own[:, cut:]).sum(axis=0)
+
+        found = in_threads(deviations, range(len(laplace.scores)))
+        estimate.deviations = [own for own, _ in found]
+        design = sum(variance for _, variance in found) + of_items**2 @ precision
+        model = (of_items * item_jacobian[estimated]).sum(axis=1)
+        estimate.items[1][estimated.reshape(estimate.items.shape[1:])] *= np.sqrt(design / model)

@@ -68,6 +68,14 @@ class Estimate:
         )
 
 
+def summed(countries: list[Deviations], size: int) -> np.ndarray:
+    """All countries' deviations on the design's whole index."""
+    total = np.zeros((size, countries[0][1].shape[1]))
+    for places, own in countries:
+        total[places] += own
+    return total
+
+
 def design_totals(version: Version, country: int, by_student: np.ndarray) -> Deviations:
     """Deviations of the weighted sum of some values over one country's students.
 
@@ -84,7 +92,10 @@ def design_totals(version: Version, country: int, by_student: np.ndarray) -> Dev
 def figure_deviations(
     problem: Problem, country: int, record_scores: np.ndarray, response: np.ndarray, coefficients: np.ndarray
 ) -> Deviations:
-    """One country's deviations of all raw figures; `response` is their change for a unit of each score."""
+    """One country's deviations of all raw figures; `response` is their change for a unit of each score.
+
+    Further columns of `response` give further columns of deviations.
+    """
     figures, record = problem.figures, problem.sample.patterns[country].record_of_student
     moved = np.flatnonzero(response.any(axis=0))
     if len(moved) < len(response):
@@ -93,5 +104,7 @@ def figure_deviations(
     deviations = totals @ response
     if problem.sample.regressions[country].names:
         influence = figures.composition_influence(coefficients, country)
-        deviations[:, figures.country_of == country] += design_totals(problem.version, country, influence)[1]
+        deviations[:, np.flatnonzero(figures.country_of == country)] += design_totals(
+            problem.version, country, influence
+        )[1]
     return places, deviations

@@ -14,8 +14,7 @@ from bayesirt.inference.estimate import Estimate
 from bayesirt.inference.item_fit import LEAST_ANSWERS, flags, item_fit
 from bayesirt.inference.link_error import invariant_link_error
 from bayesirt.inference.linking import linked_estimate
-from bayesirt.inference.ml import calibrate, fit_countries, two_step_estimate
-from bayesirt.inference.optimise import Maximum
+from bayesirt.inference.ml import Calibration, calibrate, fit_countries, two_step_estimate
 from bayesirt.inference.tree import result_tree
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem, Sample
@@ -49,7 +48,7 @@ class Fitter:
         self.data, self.options = data, options
         self.variables = read_variables(data, options.covariates, data.settings.groups)
         self._sample: dict[tuple[str, str, str], Sample] = {}
-        self._calibrations: dict[str, Maximum] = {}
+        self._calibrations: dict[str, Calibration] = {}
 
     @cached_property
     def item_fit(self) -> xr.Dataset:
@@ -61,7 +60,7 @@ class Fitter:
         problem = plain.problem(FLAGGING_SPEC)
         calibration = plain.calibration(problem)
         fits = fit_countries(problem, calibration)
-        if not all(fit.converged for fit in (calibration, *fits)):
+        if not all(fit.converged for fit in (calibration.fit, *fits)):
             raise FitError("The 2PL from which flags come did not converge.")
         return item_fit(problem, [fit.at.point for fit in fits], [fit.likelihood.nodes for fit in fits])
 
@@ -84,7 +83,7 @@ class Fitter:
         problem.check_links()
         return problem
 
-    def calibration(self, problem: Problem) -> Maximum:
+    def calibration(self, problem: Problem) -> Calibration:
         if problem.spec.model not in self._calibrations:
             self._calibrations[problem.spec.model] = calibrate(problem)
         return self._calibrations[problem.spec.model]

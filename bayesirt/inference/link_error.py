@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayesirt.inference.ml import fit_countries
-from bayesirt.inference.optimise import Freedom, Maximum
+from bayesirt.inference.ml import Calibration, fit_countries
+from bayesirt.inference.optimise import Freedom
 from bayesirt.likelihood.group import GroupLikelihood
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
@@ -44,7 +44,7 @@ def without_each_group(
     return found
 
 
-def invariant_link_error(problem: Problem, calibration: Maximum) -> np.ndarray:
+def invariant_link_error(problem: Problem, calibration: Calibration) -> np.ndarray:
     """Each figure's link error in points, for a model whose unflagged items are taken as invariant.
 
     Flagged items link nothing, so they stay out. It is NaN if some country rests on a single unit.

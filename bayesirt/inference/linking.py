@@ -8,7 +8,7 @@ from bayesirt.data.links import unlinked
 from bayesirt.errors import FitError, listing
 from bayesirt.inference.estimate import Deviations, Estimate, figure_deviations
 from bayesirt.inference.link_error import jackknife_covariance, jackknife_groups
-from bayesirt.inference.ml import coefficients_of, described, fit_countries
+from bayesirt.inference.ml import Calibration, coefficients_of, described, fit_countries
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
 from bayesirt.likelihood.threads import in_threads
@@ -60,7 +60,7 @@ class TwoWay(NamedTuple):
         return effects, curvature * self.loading * (inverse[:, :, None] - (inverse @ share)[:, None])
 
 
-def national_calibrations(problem: Problem, calibration: Maximum) -> list[Maximum]:
+def national_calibrations(problem: Problem, calibration: Calibration) -> list[Maximum]:
     """Each country's own items, with its population held where the invariant model puts it. Shapes stay shared."""
     invariant, layout = fit_countries(problem, calibration), problem.layout
     free = problem.may_differ.copy()
@@ -130,7 +130,7 @@ class _Link:
         return result[..., :-1]
 
 
-def linked_estimate(problem: Problem, calibration: Maximum) -> Estimate:
+def linked_estimate(problem: Problem, calibration: Calibration) -> Estimate:
     """Linked national calibrations, with sampling deviations and the link error of a jackknife over units."""
     fits, figures = national_calibrations(problem, calibration), problem.figures
     estimate = described(problem, calibration, fits, np.empty(0), [])

@@ -1,9 +1,12 @@
 """Maximum likelihood in two steps: calibrate the items on everybody, then fit each country on its own."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from bayesirt.errors import listing
-from bayesirt.inference.estimate import Deviations, Estimate, figure_deviations
+from bayesirt.inference.estimate import Deviations, Estimate, figure_deviations, summed
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.grid import grid_need
 from bayesirt.likelihood.logits import SLOPE
@@ -14,29 +17,53 @@ from bayesirt.model.problem import Problem
 UNDETERMINED = 5.0
 
 
-def calibrate(problem: Problem) -> Maximum:
+class Calibration(NamedTuple):
+    """`items` holds the item table and its SEs under the survey design."""
+
+    fit: Maximum
+    items: np.ndarray
+
+
+def calibrate(problem: Problem) -> Calibration:
     """Step 1. The population is N(0, 1), unless fixed items set the scale."""
+    fit, version, weight = pooled_maximum(problem, scores=True), problem.version, problem.sample.calibration_weight
+    record = fit.likelihood.patterns.record_of_student[np.cumsum(weight > 0) - 1]
+
+    def totals(country: int) -> Deviations:
+        rows = version.rows[country]
+        scores, own = fit.curvature.scores[record[rows]], weight[rows].astype(np.float32)
+        # A replicate's weights are rescaled to the country's total, as the full ones are.
+        scores -= own @ scores / max(own.sum(), 1e-30)
+        scores *= own[:, None]
+        return version.data.design.deviations(version.students[rows], scores)
+
+    deviations = summed(in_threads(totals, range(len(version.rows))), version.data.design.size) @ fit.inverse
+    items = item_table(fit, np.square(deviations).sum(axis=0))
+    return Calibration(replace(fit, curvature=fit.curvature._replace(scores=np.empty(0))), items)
+
+
+def pooled_maximum(problem: Problem, *, scores: bool) -> Maximum:
     layout = problem.layout
     likelihood = problem.sample.pooled_likelihood(layout)
     anchored = bool(problem.options.fixed_items)
     freedom = Freedom.of(likelihood, layout.used & np.isnan(problem.fixed), anchored)
     start = np.append(problem.starting_items, [0.0, 0.0])
-    found = maximise(likelihood, start, freedom, grid_factor=problem.options.grid_factor, scores=False)
+    found = maximise(likelihood, start, freedom, grid_factor=problem.options.grid_factor, scores=scores)
     items = likelihood.split(found.at.point)[0]
     if items[:, SLOPE].sum() < 0 and not anchored:
         # The mirror image fits as well and reverses every ranking.
         likelihood.split(start)[0][:, SLOPE] = -items[:, SLOPE]
-        found = maximise(likelihood, start, freedom, grid_factor=problem.options.grid_factor, scores=False)
+        found = maximise(likelihood, start, freedom, grid_factor=problem.options.grid_factor, scores=scores)
     return found
 
 
-def fit_countries(problem: Problem, calibration: Maximum) -> list[Maximum]:
+def fit_countries(problem: Problem, calibration: Calibration) -> list[Maximum]:
     """Step 2: each country's regression, and its flagged items' parameters."""
-    items, population = calibration.likelihood.split(calibration.at.point)
+    items, population = calibration.fit.likelihood.split(calibration.fit.at.point)
     factor = problem.options.grid_factor
 
     def fit(country: int) -> Maximum:
-        likelihood = problem.likelihoods[country].on(calibration.likelihood.nodes)
+        likelihood = problem.likelihoods[country].on(calibration.fit.likelihood.nodes)
         coefficients = np.zeros(likelihood.terms.shape[1])
         coefficients[[0, likelihood.mean_terms]] = population
         start = np.append(items, coefficients)
@@ -57,13 +84,13 @@ def coefficients_of(fits: list[Maximum]) -> np.ndarray:
     return np.concatenate([fit.likelihood.split(fit.at.point)[1] for fit in fits])
 
 
-def item_table(fit: Maximum) -> np.ndarray:
-    """A fit's item parameters and their model-based SEs, which are 0 for fixed ones."""
-    errors = fit.spread(np.sqrt(fit.inverse.diagonal()))
+def item_table(fit: Maximum, variance: np.ndarray) -> np.ndarray:
+    """A fit's item parameters and their SEs, which are 0 for fixed ones."""
+    errors = fit.spread(np.sqrt(variance))
     return np.array([fit.likelihood.split(vector)[0] for vector in (fit.at.point, errors)])
 
 
-def two_step_estimate(problem: Problem, calibration: Maximum) -> Estimate:
+def two_step_estimate(problem: Problem, calibration: Calibration) -> Estimate:
     """Country fits, with the change that one Newton step gives in each replicate."""
     fits = fit_countries(problem, calibration)
     return described(problem, calibration, fits, *linearised(problem, fits))
@@ -84,11 +111,11 @@ def linearised(problem: Problem, fits: list[Maximum]) -> tuple[np.ndarray, list[
 
 
 def described(
-    problem: Problem, calibration: Maximum, fits: list[Maximum], raw: np.ndarray, deviations: list
+    problem: Problem, calibration: Calibration, fits: list[Maximum], raw: np.ndarray, deviations: list
 ) -> Estimate:
     """An estimate with its item tables, and with what went wrong or ran to a bound."""
-    items = item_table(calibration)
-    dif = np.stack([item_table(fit) for fit in fits], axis=1)
+    items = calibration.items
+    dif = np.stack([item_table(fit, fit.inverse.diagonal()) for fit in fits], axis=1)
     dif[0] -= items[0]
     diagnostics = {
         "log_likelihood": sum(fit.at.value for fit in fits),
@@ -98,7 +125,7 @@ def described(
     estimate = Estimate(raw, deviations, items, dif, points, nodes, diagnostics)
     record_outcomes(
         estimate,
-        dict(zip(["the calibration", *problem.countries], [calibration, *fits], strict=True)),
+        dict(zip(["the calibration", *problem.countries], [calibration.fit, *fits], strict=True)),
         problem.version.item_names,
     )
     return estimate

@@ -5,7 +5,7 @@ import xarray as xr
 
 from bayesirt.errors import FitError
 from bayesirt.inference.correction import corrected, standard_draws, symmetric_power
-from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Estimate
+from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Estimate, summed
 from bayesirt.inference.intervals import degrees_of_freedom, interval
 from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.problem import Problem
@@ -28,10 +28,7 @@ def figure_groups(
     """Draws, summary and deviations of the figures. `brief` draws are in single precision."""
     design = figures.version.data.design
     to_points = derivative(figures.points, estimate.raw, np.eye(len(estimate.raw)))
-    deviations = np.zeros((design.size, len(estimate.raw)))
-    for places, own in estimate.deviations:
-        deviations[places] += own
-    groups = {}
+    deviations, groups = summed(estimate.deviations, design.size), {}
     if estimate.draws is None:
         variance = to_points.T @ (deviations.T @ deviations + estimate.other_variance) @ to_points
         centre, se = figures.points(estimate.raw), np.sqrt(np.maximum(variance.diagonal(), 0))

@@ -29,7 +29,7 @@ KERNEL_VERSION = zlib.crc32(
 
 
 @njit(cache=True)
-def _accumulate_in_threads(arguments: tuple, sums: Sums) -> None:
+def _accumulate_in_threads(arguments: tuple[Tables, Any, Any, Any, Any, Any], sums: Sums) -> None:
     with objmode():
         accumulate_in_threads(*arguments, sums)
 

@@ -48,23 +48,28 @@ class Sample:
         )
 
     @cached_property
-    def _pooled_patterns(self) -> Patterns:
-        """The calibration's: one population, in which every country weighs the same."""
-        version, size = self.version, self.options.calibration_sample
-        rows = np.arange(len(version.students))
-        if size:
+    def calibration_weight(self) -> np.ndarray:
+        """Every country weighs the same. It is 0 for students outside the calibration sample."""
+        version, weight = self.version, self.version.weight
+        if size := self.options.calibration_sample:
             # Drawn from the whole data, so that every version calibrates on the same students.
             country = version.data.country_index
             drawn = np.zeros(len(country), bool)
             for place in range(len(version.rows)):
                 drawn[np.random.default_rng(0).permutation(np.flatnonzero(country == place))[:size]] = True
-            rows = rows[drawn[version.students]]
-            lost = (version.scores[rows] < 0).all(axis=0)
-            if lost.any():
+            weight = weight * drawn[version.students]
+        weight = weight / np.maximum(np.bincount(version.country, weight), 1e-300)[version.country]
+        return weight * (np.count_nonzero(weight) / weight.sum())
+
+    @cached_property
+    def _pooled_patterns(self) -> Patterns:
+        """The calibration's: one population."""
+        version, scores, weight = self.version, self.version.scores, self.calibration_weight
+        if not weight.all():
+            scores, weight = scores[weight > 0], weight[weight > 0]
+            if (lost := (scores < 0).all(axis=0)).any():
                 raise FitError(f"Nobody in the calibration sample was given {listing(version.item_names[lost])}.")
-        weight = version.weight[rows] / np.bincount(version.country[rows], version.weight[rows])[version.country[rows]]
-        scores = version.scores[rows] if size else version.scores
-        return tabulate(scores, version.top_score, weight / weight.mean(), np.zeros(len(rows), np.int64), version.tree)
+        return tabulate(scores, version.top_score, weight, np.zeros(len(weight), np.int64), version.tree)
 
     def pooled_likelihood(self, layout: ItemLayout) -> GroupLikelihood:
         patterns = self._pooled_patterns

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from bayesirt.errors import InputError
 MOST_CATEGORIES = 100
 # The SD of a smaller group can collapse to 0, so such a group shares the reference group's residual SD.
 LEAST_FOR_OWN_SD = 30
+# Surveys code a missing value as 9, 97, 9999, -99 and the like. One this many SDs beyond all other values is refused.
+MISSING_CODES = {10**digits - less for digits in range(1, 10) for less in range(1, 6)}
+CODE_GAP = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,25 @@ def _covariate(column: pd.Series) -> np.ndarray:
         return labels
     if np.isinf(values).any():
         raise InputError(f"The covariate '{column.name}' has an infinite value.")
+    if (code := _missing_code(values[~np.isnan(values)])) is not None:
+        raise InputError(
+            f"The covariate '{column.name}' has the value {code:.0f}, far from all others, which looks like a code for "
+            "missing. Empty those cells. If the numbers are labels, list the column under 'categorical'; if they are "
+            "real, rescale it."
+        )
     return values
+
+
+def _missing_code(values: np.ndarray) -> float | None:
+    """A usual code that lies past a wide gap, with nothing but such codes beyond it."""
+    for sign in (1, -1):
+        distinct = np.unique(sign * values)[::-1]
+        for value, below in pairwise(distinct):
+            if value not in MISSING_CODES:
+                break
+            if value - below > max(CODE_GAP * values[sign * values <= below].std(), 2) and below > distinct[-1]:
+                return sign * value
+    return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,9 @@ import pandas as pd
 from numba import njit
 
 from bayesirt.data.assessment import Assessment
-from bayesirt.data.scoring import NOT_REACHED, OMITTED
 from bayesirt.errors import FitError, listing
 from bayesirt.likelihood.patterns import ItemTree, item_tree
-
-SCORED_WRONG = {"omitted-wrong": [OMITTED], "all-wrong": [OMITTED, NOT_REACHED], "ignored": []}
-LAST_POSITION = {"1-2": 2, "1": 1}
+from bayesirt.spec.factors import LAST_POSITION, SCORED_WRONG
 
 
 @dataclass(frozen=True, eq=False)

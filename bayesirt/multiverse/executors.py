@@ -1,13 +1,16 @@
-"""Where tasks run: in this process, in local worker processes, or on a Dask cluster."""
+"""Where tasks run: in local worker processes, or on a Dask cluster."""
 
 import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
+from contextlib import suppress
 from typing import Any
 
+import psutil
 from loky import ProcessPoolExecutor
 from loky.process_executor import BrokenProcessPool
 
@@ -15,10 +18,6 @@ from bayesirt.errors import InputError, RunError
 
 Work = Callable[..., Any]
 _shared: list[Any] = []
-
-
-def in_process(work: Work, job: Any, tasks: Sequence[Any], threads: int) -> Iterator[Any]:
-    return (work(job, task, threads) for task in tasks)
 
 
 def in_workers(work: Work, job: Any, tasks: Sequence[Any], workers: int) -> Iterator[Any]:
@@ -49,12 +48,12 @@ def _start_worker(job: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
 
     def follow_parent() -> None:
-        while os.getppid() == first_parent:
-            time.sleep(0.5)
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
-    # On Windows a launcher can stand between the two processes.
-    first_parent = parent if os.name == "posix" else os.getppid()
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
@@ -67,17 +66,20 @@ def on_dask(work: Work, job: Any, tasks: Sequence[Any], address: str) -> Iterato
     try:
         import distributed
     except ImportError:
-        raise InputError("A scheduler needs Dask. Install it with: pip install 'bayesirt[dask]'") from None
+        raise InputError("A scheduler needs Dask. Install it with: pip install 'dask[distributed]'") from None
     try:
         client = distributed.Client(address, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
         client.wait_for_workers(1)
-        (shared,) = client.scatter([job], broadcast=True, hash=False)
+        # The scheduler keeps a task, and can make it again. Scattered data would be lost with the workers that hold them.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = client.submit(lambda: job, pure=False)
         futures = (client.submit(work, shared, task, pure=False, priority=-place) for place, task in enumerate(tasks))
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield future.result()
         except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
-            raise RunError(f"The cluster lost its workers or the data ({error}). Run again to resume.") from None
+            raise RunError(f"The cluster lost its workers or its scheduler ({error}). Run again to resume.") from None

@@ -11,8 +11,7 @@ import xarray as xr
 
 from bayesirt.data.assessment import Part
 from bayesirt.multiverse.pool import Pool
-from bayesirt.multiverse.store import Key
-from bayesirt.multiverse.tasks import FACTS
+from bayesirt.multiverse.store import FACTS, Key
 from bayesirt.spec.factors import Spec
 
 

@@ -16,9 +16,12 @@ import xarray as xr
 
 from bayesirt.data.assessment import Part
 from bayesirt.errors import InputError, listing
+from bayesirt.files import cannot_write, csv_bytes, write_whole
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+# In place of a method: the facts about one part that no single fit holds.
+FACTS = "data"
 # The C library is seven times as fast as h5netcdf on small files, but is not thread-safe.
 _NETCDF = threading.Lock()
 
@@ -49,18 +52,6 @@ def _digest(content: bytes) -> str:
 def encode(tree: xr.DataTree) -> bytes:
     with _NETCDF:
         return bytes(tree.to_netcdf(engine="netcdf4"))
-
-
-def csv_bytes(table: pd.DataFrame) -> bytes:
-    """CSV in which no text can act as a spreadsheet formula, and which Excel reads in the right encoding."""
-    guard = r"^(?=[=+\-@\t\r])(?![+-]?\d+$)", "'"
-    texts = {
-        name: column.astype(object).str.replace(*guard, regex=True)
-        for name, column in table.select_dtypes("str").items()
-    }
-    safe = table.assign(**texts).rename(columns=lambda name: re.sub(*guard, name))
-    text = safe.to_csv(index=False, float_format="%.8g", lineterminator="\n")
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
 class Store:
@@ -94,9 +85,11 @@ class Store:
                 f"Another run is writing to {self.folder}. Wait for it, or choose another folder."
             ) from None
         except OSError as error:
-            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Choose another folder.") from None
         try:
             yield
+        except OSError as error:
+            raise cannot_write(self.folder, error) from None
         finally:
             lock.release()
 
@@ -128,14 +121,8 @@ class Store:
         return {}
 
     def write(self, name: str, content: bytes) -> None:
-        target = self.folder / name
-        target.parent.mkdir(exist_ok=True)
-        partial = target.with_name(".partial")
-        try:
-            partial.write_bytes(content)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        write_whole(self.folder / name, content)
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         self.write(MANIFEST, json.dumps({"format_version": FORMAT_VERSION} | manifest, indent=1).encode())

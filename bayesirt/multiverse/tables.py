@@ -162,6 +162,9 @@ def diagnostics(fits: Fits, methods: Sequence[str]) -> pd.DataFrame:
         for key in fits
     ]
     table = pd.DataFrame(rows).astype({"converged": bool})
+    # NetCDF does not keep the order of attributes, so the columns after `role` are put in one.
+    keys, first = list(table)[: list(table).index("role") + 1], ["method_used", "converged", "faults", "notes"]
+    table = table[[*keys, *(name for name in first if name in table), *sorted(set(table) - {*keys, *first})]]
     return table.fillna({name: "" for name in ("method_used", "notes") if name in table})
 
 

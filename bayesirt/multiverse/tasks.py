@@ -11,16 +11,14 @@ import numpy as np
 import xarray as xr
 
 from bayesirt.data.assessment import Assessment, Part
-from bayesirt.errors import FitError, InputError
+from bayesirt.errors import FitError, InputError, RunError
 from bayesirt.inference.fitter import Fitter
 from bayesirt.likelihood.threads import using_threads
-from bayesirt.multiverse.store import Key, encode
+from bayesirt.multiverse.store import FACTS, Key, encode
 from bayesirt.spec.curves import CURVES, Curve
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options
 
-# In place of a method: the facts about one part that no single fit holds.
-FACTS = "data"
 _worker = threading.local()
 
 
@@ -65,6 +63,8 @@ def attempt_each(fit: Callable[[Key], xr.DataTree], keys: list[Key], threads: in
                 tree = fit(key)
             except InputError:
                 raise
+            except MemoryError:
+                raise RunError(f"The fit ({key.label}) ran out of memory. Run again with fewer workers.") from None
             except Exception as error:
                 tree = _failure(key, error)
             outcomes.append(Outcome(key, tree, encode(tree) if stored else None))

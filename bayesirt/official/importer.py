@@ -2,20 +2,26 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayesirt.data.columns import find
-from bayesirt.data.tables import write_new_files
 from bayesirt.errors import InputError, listing
+from bayesirt.files import write_new_files
 from bayesirt.official.archives import plain_files
-from bayesirt.official.imported import Selection, table
-from bayesirt.official.pisa import WEIGHT, import_pisa, pisa_cycle
+from bayesirt.official.imported import Imported, Selection, table
+from bayesirt.official.pisa import WEIGHT, add_escs_trend, import_pisa, pisa_cycle
 from bayesirt.official.sources import Source, open_sources
 from bayesirt.official.study_files import study_files
 from bayesirt.official.timss import iea_cycle, import_iea
 from bayesirt.progress import progress_bar
+
+# A function that tells a file's study and cycle, if it is one of its own, and the function that imports such files.
+IMPORTERS: dict[Callable[[Source], tuple[str, str] | None], Callable[..., Imported]] = {
+    iea_cycle: import_iea,
+    pisa_cycle: import_pisa,
+}
 
 
 class ImportedStudy(NamedTuple):
@@ -44,11 +50,10 @@ def import_files(
     with tempfile.TemporaryDirectory(prefix="bayesirt-") as scratch, progress_bar(shown=progress) as advance:
         sources = open_sources(list(plain_files(paths, Path(scratch), advance)), advance)
         escs = next((source for source in sources if "ESCS_TREND" in source.labels), None)
-        by_cycle: dict[tuple[str, str], list[Source]] = defaultdict(list)
+        by_cycle: dict[tuple[str, str, Callable[..., Imported]], list[Source]] = defaultdict(list)
         strange: list[Source] = []
         for source in (source for source in sources if source is not escs):
-            cycle = pisa_cycle(source)
-            key = iea_cycle(source) or (("PISA", cycle) if cycle else None)
+            key = next(((*found, read) for recognise, read in IMPORTERS.items() if (found := recognise(source))), None)
             (by_cycle[key] if key else strange).append(source)
         if len(by_cycle) == 1:
             # A student table under another name can only belong to the one cycle.
@@ -58,16 +63,14 @@ def import_files(
             raise InputError(
                 f"No official PISA, TIMSS or PIRLS file is among {listing(paths)}. They are told by their official names."
             )
-        if len(studies := {study for study, _ in by_cycle}) > 1:
+        if len(studies := {study for study, *_ in by_cycle}) > 1:
             raise InputError(
                 f"The files are of different studies ({listing(sorted(studies))}). Import each on its own."
             )
-        cycles = [
-            import_pisa(year, own, escs, selection, advance)
-            if study == "PISA"
-            else import_iea(study, year, own, selection, advance)
-            for (study, year), own in sorted(by_cycle.items())
-        ]
+        cycles = [read(study, year, own, selection, advance) for (study, year, read), own in sorted(by_cycle.items())]
+        if escs and studies == {"PISA"}:
+            for cycle in cycles:
+                add_escs_trend(cycle, escs)
         advance("Writing", 0, None)
         write_new_files(Path(out), study_files(cycles, selection))
     notes = [f"Not used: {listing(source.name for source in strange)}."] * bool(strange)

@@ -23,9 +23,10 @@ ESCS: dict[str, Any] = {"column": "ESCS", "missing": 95}
 KEYS = ["country", "school", "student"]
 
 
-def pisa_cycle(source: Source) -> str | None:
+def pisa_cycle(source: Source) -> tuple[str, str] | None:
+    cycles = table("cycles").items()
     return next(
-        (cycle for cycle, own in table("cycles").items() if re.search(own["files"], source.names, re.IGNORECASE)), None
+        (("PISA", cycle) for cycle, own in cycles if re.search(own["files"], source.names, re.IGNORECASE)), None
     )
 
 
@@ -117,9 +118,9 @@ def _add_background(cycle: Imported, sources: list[Source], facts: dict[str, Any
     cycle.keep_students(np.isfinite(new[WEIGHT]), f"who are not in {main.name}")
 
 
-def _add_escs_trend(cycle: Imported, source: Source, facts: dict[str, Any]) -> None:
+def add_escs_trend(cycle: Imported, source: Source) -> None:
     """The OECD's ESCS of earlier cycles on the 2022 scale. Its identifiers may lack the country's prefix."""
-    if "escs_trend_cycle" not in facts:
+    if "escs_trend_cycle" not in (facts := table("cycles")[cycle.cycle]):
         if cycle.cycle == "2022" and "escs" in cycle.students:
             cycle.students["escs_trend"] = cycle.students["escs"]
         return
@@ -142,9 +143,7 @@ def _add_escs_trend(cycle: Imported, source: Source, facts: dict[str, Any]) -> N
     cycle.notes.append(f"escs_trend was found for {joined.notna().mean():.1%} of the students.")
 
 
-def import_pisa(
-    name: str, sources: Sequence[Source], escs: Source | None, selection: Selection, advance: Advance
-) -> Imported:
+def import_pisa(study: str, name: str, sources: Sequence[Source], selection: Selection, advance: Advance) -> Imported:
     year, facts = int(name), table("cycles")[name]
     with_items = [
         source
@@ -190,7 +189,7 @@ def import_pisa(
         if year >= 2015
         else {"model": "1PL", "dif": "none", "missing": "all-wrong"}
     )
-    cycle = Imported(name, f"PISA {year}, by the OECD", students, items, scores, dict(keys), rules, {}, notes)
+    cycle = Imported(name, f"{study} {year}, by the OECD", students, items, scores, dict(keys), rules, {}, notes)
     if year >= 2015:
         kept, pairs = merge_modes(items, scores)
         cycle.keep_items(kept)
@@ -207,8 +206,6 @@ def import_pisa(
         cycle.notes.append(
             "No student file was given, so there are no weights, and the study will not run until it is imported with one."
         )
-    if escs:
-        _add_escs_trend(cycle, escs, facts)
     domains = list(cycle.items["domain"].unique())
     on_computer = "mode" in cycle.students and (cycle.students["mode"] == "computer").any()
     cycle.keys["special_booklets"] = facts["special_booklets"]

@@ -36,6 +36,11 @@ class Source:
     missing: dict[str, set[str]] = field(default_factory=dict)
 
 
+def _codes_between(low: Any, high: Any) -> list[Any]:
+    """SPSS can declare a range missing, as in 95 THRU 99."""
+    return [low, high, *(np.arange(low, high) if low != high and high - low < 1000 else ())]
+
+
 def _spss(path: Path, advance: Advance) -> Source:
     def load(**options: Any) -> tuple[Any, Any]:
         try:
@@ -71,7 +76,7 @@ def _spss(path: Path, advance: Advance) -> Source:
             for name, own in meta.variable_value_labels.items()
         },
         {
-            name.upper(): {code(bounds[end]) for bounds in own for end in ("lo", "hi")}
+            name.upper(): {code(value) for bounds in own for value in _codes_between(bounds["lo"], bounds["hi"])}
             for name, own in meta.missing_ranges.items()
         },
     )

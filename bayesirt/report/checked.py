@@ -34,7 +34,7 @@ def describe_study(study: Study) -> Iterator[str]:
     except InputError as error:
         faults["run"] = error
     if len(data.cycles) > 1:
-        from bayesirt.trend.runner import trend_domains  # slow to import, and most studies have one cycle
+        from bayesirt.trend.checks import trend_domains  # slow to import, and most studies have one cycle
 
         try:
             domains, notes = trend_domains(study)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bayesirt.errors import unknown
-from bayesirt.multiverse.store import csv_bytes
+from bayesirt.files import csv_bytes
 
 SUFFIXES = (".csv", ".xlsx", ".md", ".tex")
 

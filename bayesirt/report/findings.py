@@ -6,7 +6,7 @@ import pandas as pd
 from bayesirt.errors import listing
 from bayesirt.multiverse.results import Stored
 from bayesirt.multiverse.tables import MOST_GAP, MOST_RATIO
-from bayesirt.trend.runner import TrendResults
+from bayesirt.trend.results import TrendResults
 
 _NOT_NAMES = ("role", "method_used", "converged")
 

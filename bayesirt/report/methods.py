@@ -1,7 +1,7 @@
 """A methods paragraph, ready to paste into a paper."""
 
 from bayesirt.multiverse.results import Results, Stored
-from bayesirt.trend.runner import TrendResults
+from bayesirt.trend.results import TrendResults
 
 _METHODS = {
     "ml": "marginal maximum likelihood",

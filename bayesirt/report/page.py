@@ -13,7 +13,7 @@ from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.charts import MULTIVERSE_VIEWS, TREND_VIEWS, WIDTH
 from bayesirt.report.findings import health_findings, means_of, model_error_findings, part_name, trend_findings
 from bayesirt.report.methods import methods_paragraph
-from bayesirt.trend.runner import TrendResults
+from bayesirt.trend.results import TrendResults
 
 # Bayesian and ML estimates disagree if they are more than this many of ML's standard errors apart.
 DISAGREEMENT = 0.5

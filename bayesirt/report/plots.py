@@ -13,7 +13,7 @@ from bayesirt.data.columns import find
 from bayesirt.errors import InputError, unknown
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.charts import MULTIVERSE_VIEWS, TREND_VIEWS
-from bayesirt.trend.runner import TrendResults
+from bayesirt.trend.results import TrendResults
 
 _COLUMNS = {"start": "from", "end": "to"}
 

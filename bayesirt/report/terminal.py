@@ -8,7 +8,7 @@ from rich.text import Text
 
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.findings import health_findings, means_of, model_error_findings, part_name, trend_findings
-from bayesirt.trend.runner import TrendResults
+from bayesirt.trend.results import TrendResults
 
 MOST_LINES = 25
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from bayesirt.errors import InputError
+from bayesirt.limits import check_limit
 from bayesirt.simulate.sampling import DESIGN_KEYS, sample_students
 from bayesirt.simulate.simulated import Simulated
 
@@ -50,6 +51,7 @@ def simulate_pisa2000_2003(
 
     The truth holds each country's marginal and conditional trend in logits.
     """
+    check_limit("students", students, "The simulated study")
     rng, size = np.random.default_rng(seed), students // (2 * countries)
     if size < 200:
         raise InputError(f"{students:,} students are too few for {countries} countries: each needs at least 400.")

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from bayesirt.errors import InputError
+from bayesirt.limits import check_limit
 from bayesirt.simulate.sampling import DESIGN_KEYS, sample_students
 from bayesirt.simulate.simulated import Simulated, published
 
@@ -48,6 +49,7 @@ def simulate_pisa2018(
 
     The share of variance `between` schools is what PISA's stratification leaves of it: it gives the paper's SEs.
     """
+    check_limit("students", students, "The simulated study")
     rng, effects = np.random.default_rng(seed), effects or Effects()
     items, nations = _items(effects), _countries(countries, students)
     booklets = pd.concat(

@@ -8,7 +8,7 @@ import pandas as pd
 import tomli_w
 
 from bayesirt.data.assessment import Assessment
-from bayesirt.data.tables import write_new_files
+from bayesirt.files import write_new_files
 
 
 def published(name: str) -> pd.DataFrame:
@@ -31,7 +31,7 @@ class Simulated:
         keys = self.tables["data"] | {"item_table": self.items, "booklet_table": self.booklets} | changes
         return Assessment.from_frame(self.responses, **keys)
 
-    def write(self, folder: Path, *, overwrite: bool = False) -> Path:
+    def write(self, folder: str | Path, *, overwrite: bool = False) -> Path:
         """Write the files and return the study file. Files that would change are kept, unless `overwrite`."""
         files = {"path": "responses.parquet", "item_table": "items.csv"}
         files |= {} if self.booklets is None else {"booklet_table": "booklets.csv"}
@@ -45,5 +45,5 @@ class Simulated:
                 "# Simulated data. truth.csv holds the generating values.\n" + tomli_w.dumps(tables)
             ).encode(),
         }
-        write_new_files(folder, contents, overwrite=overwrite)
-        return folder / "study.toml"
+        write_new_files(Path(folder), contents, overwrite=overwrite)
+        return Path(folder) / "study.toml"

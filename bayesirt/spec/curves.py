@@ -35,14 +35,14 @@ class Curve:
 
 
 CURVES: dict[str, Curve] = {}
-BUILT_IN = ("2PL", "1PL", "3PLRH", "3PL")
+BUILT_IN: tuple[str, ...] = ()  # set below, once they are registered
 
 
 def item_curve(name: str, *shapes: Shape, common_slope: bool = False) -> Callable[[Logit], Logit]:
     """Decorate an elementwise PyTensor function to make `name` a level of the factor `model`."""
 
     def register(logit: Logit) -> Logit:
-        if name in BUILT_IN and name in CURVES:
+        if name in BUILT_IN:
             raise InputError(f"'{name}' is a built-in curve. Choose another name.")
         CURVES[name] = Curve(name, logit, shapes, common_slope)
         return logit
@@ -66,3 +66,6 @@ def with_guessing(theta: Any, slope: Any, difficulty: Any, guessing: Any) -> Any
     """`guessing` is the logit of the lower asymptote."""
     odds = guessing.exp()
     return (odds + (1 + odds) * (slope * theta - difficulty).exp()).log()
+
+
+BUILT_IN = tuple(CURVES)

@@ -10,17 +10,21 @@ import pandas as pd
 
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.columns import code, find
+from bayesirt.data.scoring import NOT_REACHED, OMITTED
 from bayesirt.data.settings import as_list
 from bayesirt.errors import InputError, unknown
-from bayesirt.spec.curves import CURVES, Curve
+from bayesirt.limits import check_limit
+from bayesirt.spec.curves import BUILT_IN, CURVES, Curve
 
+SCORED_WRONG = {"omitted-wrong": [OMITTED], "all-wrong": [OMITTED, NOT_REACHED], "ignored": []}
+LAST_POSITION = {"1-2": 2, "1": 1}
 # The first level of each factor is its reference. `model` also takes a user's curves, and `dif` any cutoff.
 LEVELS = {
-    "model": ("2PL", "1PL", "3PLRH", "3PL"),
+    "model": BUILT_IN,
     "dif": ("rmsd:0.08", "none", "rmsd:0.05", "random", "robust"),
-    "missing": ("omitted-wrong", "all-wrong", "ignored"),
+    "missing": tuple(SCORED_WRONG),
     "items": ("all", "half"),
-    "positions": ("all", "1-2", "1"),
+    "positions": ("all", *LAST_POSITION),
 }
 FACTORS = tuple(LEVELS)
 
@@ -124,6 +128,7 @@ class Multiverse:
             if len(set(chosen)) < len(chosen):
                 raise InputError(f"'{factor}' lists a level twice, which would count it twice in the pool.")
             object.__setattr__(self, factor, chosen)
+        check_limit("specifications", len(self), "The multiverse")
 
     @property
     def levels(self) -> dict[str, tuple[str, ...]]:

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator
 
 from bayesirt.data.columns import find
 from bayesirt.data.settings import Names, Settings, as_list
 from bayesirt.errors import InputError
+from bayesirt.spec.factors import level_of
 
 TREND_LEVELS = {
     "parameters": ("national", "international"),
@@ -59,7 +60,7 @@ class TrendSettings(Settings):
 
     covariates: Names = ()
     model: Literal["1PL", "2PL"] = "1PL"
-    missing: Literal["all-wrong", "omitted-wrong", "ignored"] = "all-wrong"
+    missing: Annotated[str, AfterValidator(lambda level: level_of("missing", level))] = "all-wrong"
     booklet_effects: bool = True
     joint_domains: bool = True
     plausible_values: Annotated[int, Field(ge=2, le=200)] = 20

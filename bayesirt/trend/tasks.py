@@ -8,8 +8,8 @@ import xarray as xr
 from bayesirt.data.assessment import Assessment, Part
 from bayesirt.inference.fitter import generator
 from bayesirt.inference.tree import figure_groups
-from bayesirt.multiverse.store import Key
-from bayesirt.multiverse.tasks import FACTS, Outcome, attempt_each
+from bayesirt.multiverse.store import FACTS, Key
+from bayesirt.multiverse.tasks import Outcome, attempt_each
 from bayesirt.spec.options import Options
 from bayesirt.spec.trend import SPREAD, TrendSettings
 from bayesirt.trend.diagnostics import covariate_shifts, link_difficulty

@@ -1,0 +1,88 @@
+"""From a table and its settings to labelled arrays."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesirt.data import columns
+from bayesirt.data.items import item_positions, item_table
+from bayesirt.data.long import widened
+from bayesirt.data.scoring import NOT_GIVEN, score_items
+from bayesirt.data.settings import Cell, DataSettings
+from bayesirt.data.students import read_students, replicate_columns
+from bayesirt.data.tables import without_missing_codes
+from bayesirt.errors import InputError
+from bayesirt.limits import check_limit
+
+
+def read_dataset(frame: pd.DataFrame, settings: DataSettings, *, whole: bool) -> tuple[xr.Dataset, pd.DataFrame]:
+    """The students' scores, labels and weights, and the table's other columns."""
+    if frame.empty:
+        raise InputError("The table has no students.")
+    listed = settings
+    if settings.item_column:
+        frame, names = widened(frame, settings)
+        listed = settings if settings.items or settings.item_table is not None else settings.replace(items=names)
+    check_limit("students", len(frame), "The table")
+    replicates = replicate_columns(frame, settings)
+    taken = {columns.find(name, frame) for name in settings.named_columns()} | set(replicates)
+    items = item_table(listed, [name for name in frame if name not in taken], whole=whole)
+    check_limit("items", len(items), "The table")
+    frame = without_missing_codes(frame, but=items["column"])
+    background = frame.drop(columns=[*items["column"], *replicates])
+    if items.empty:
+        raise InputError("The item table lists none of its columns.")
+    frame, items, cells = _apply_exclusions(frame, items, settings)
+    dataset = read_students(frame, settings)
+    scores = score_items(frame[items["column"]], settings)
+    for cell in cells:
+        scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
+    dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(
+        {key: ("item", items[key].to_numpy(object)) for key in ("item", "unit", "domain")}
+    )
+    if settings.booklet_table is not None:
+        labels = dataset["booklet"].values, dataset["cycle"].values
+        positions = item_positions(settings.booklet_table, *labels, list(items["item"]), scores != NOT_GIVEN)
+        dataset["position"] = ("student", "item"), positions
+    return dataset, with_categories(background.loc[frame.index], settings.categorical)
+
+
+def with_categories(background: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    found = [columns.find(name, background) for name in names]
+    return background.assign(**{name: pd.Categorical(columns.labels(background[name])) for name in found})
+
+
+def _apply_exclusions(
+    frame: pd.DataFrame, items: pd.DataFrame, settings: DataSettings
+) -> tuple[pd.DataFrame, pd.DataFrame, list[Cell]]:
+    """Drop excluded items and countries before anything can refuse them, and resolve the excluded cells."""
+    if not settings.exclude:
+        return frame, items, []
+    country = np.full(len(frame), "", dtype=object)
+    if settings.country:
+        country = columns.labels(frame[columns.find(settings.country, frame)], verbatim=True)
+    countries = sorted(set(country) - {""})
+    known = [*items["item"], *countries]
+    names = [columns.find(name, known, "item or country") for name in settings.exclude if isinstance(name, str)]
+    cells = [
+        Cell(
+            country=columns.find(cell.country, countries, "country"),
+            item=columns.find(cell.item, items["item"], "item"),
+        )
+        for cell in settings.exclude
+        if isinstance(cell, Cell)
+    ]
+    frame, items = frame[~np.isin(country, names)], items[~items["item"].isin(names)]
+    if frame.empty or items.empty:
+        raise InputError("'exclude' leaves no data.")
+    return frame, items, [cell for cell in cells if cell.item not in names]
+
+
+def fixed_order(dataset: xr.Dataset) -> np.ndarray:
+    """An order of students set by their contents, so that shuffling a file changes no random group or seed."""
+    by_name = np.argsort([name.casefold() for name in dataset["item"].values])
+    answers = pd.util.hash_pandas_object(pd.DataFrame(dataset["responses"].values[:, by_name]), index=False)
+    labels = [pd.factorize(dataset[key].values, sort=True)[0] for key in ("student_id", "school", "country", "cycle")]
+    return np.lexsort([dataset["weight"].values, answers.to_numpy(), *labels])

@@ -1,0 +1,47 @@
+"""Writing files, each whole or not at all."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from bayesirt.errors import InputError, RunError
+
+
+def write_whole(target: Path, content: bytes) -> None:
+    partial = target.with_name(".partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cannot_write(folder: Path, error: OSError) -> RunError:
+    return RunError(f"Cannot write to {folder}: {error.strerror or error}. Mend that and run again.")
+
+
+def write_new_files(folder: Path, contents: Mapping[str, bytes], *, overwrite: bool = False) -> None:
+    """Write all the files, or none if one of them exists with other content."""
+    for name, content in contents.items():
+        if not overwrite and (folder / name).exists() and (folder / name).read_bytes() != content:
+            raise InputError(f"{folder / name} exists with other content. Choose another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in contents.items():
+            write_whole(folder / name, content)
+    except OSError as error:
+        raise cannot_write(folder, error) from None
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """CSV in which no text can act as a spreadsheet formula, and which Excel reads in the right encoding."""
+    guard = r"^(?=[=+\-@\t\r])(?![+-]?\d+$)", "'"
+    texts = {
+        name: column.astype(object).str.replace(*guard, regex=True)
+        for name, column in table.select_dtypes("str").items()
+    }
+    safe = table.assign(**texts).rename(columns=lambda name: re.sub(*guard, name))
+    text = safe.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
