@@ -234,3 +234,9 @@ def test_plausible_values_give_the_fits_means_and_design_errors():
     # On Australia's scale, a country's error is that of its difference from Australia.
     unit = figures(ml(data), "summary")[0, 5] / 100
     np.testing.assert_allclose(np.hypot(errors[2:], errors[1]), figures(tree, "summary")[1, 2:4] * unit, rtol=0.15)
+
+
+def test_a_ridge_that_runs_into_a_bound_converges():
+    data = bi.simulate_pisa2018(students=4000, countries=3).assessment()
+    tree = ml(data, bi.Spec(model="3PLRH", dif="rmsd:0.05", positions="1"))
+    assert tree.attrs["converged"] and "ran to their bounds" in tree.attrs["notes"]

@@ -198,7 +198,7 @@ class _Search:
                     return
                 self.damping /= 1e4
                 continue
-            free = np.clip(self.free + step, self.freedom.lower, self.freedom.upper)
+            free = self._within_bounds(step)
             step = free - self.free
             at, gradient = self._evaluate(free)
             pushed, change = hessian @ step, self.gradient - gradient
@@ -219,6 +219,20 @@ class _Search:
             if bend > 0:
                 update = np.array([change, pushed])
                 hessian += (update.T / [step @ change, -bend]) @ update
+
+    def _within_bounds(self, step: np.ndarray) -> np.ndarray:
+        """Clip a step, or stop it at its first bound if that promises more: clipping can throw it off a ridge."""
+        lower, upper = self.freedom.lower, self.freedom.upper
+        clipped = np.clip(self.free + step, lower, upper)
+        if not (over := clipped != self.free + step).any():
+            return clipped
+        share = ((clipped - self.free)[over] / step[over]).min()
+        stopped = np.clip(self.free + step * share * (1 + 1e-9), lower, upper)
+
+        def promise(free: np.ndarray) -> float:
+            return (free - self.free) @ (self.gradient - self.hessian @ (free - self.free) / 2)
+
+        return max(clipped, stopped, key=promise)
 
     def _damped_step(self) -> np.ndarray:
         at_top, at_bottom = self.free >= self.freedom.upper, self.free <= self.freedom.lower
