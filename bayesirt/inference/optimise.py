@@ -108,8 +108,11 @@ def maximise(
             search.climb(search.hessian, NEAR / 5)
         at = search.likelihood.evaluate(search.at.point, by_record=True)
         curvature = search.likelihood.curvature(at, freedom.column, scores=scores)
-        inside = ~search.blocked()
+        inside = ~search.blocked(search.gradient)
         hessian, inverse, is_peak = _made_positive(curvature, inside)
+        if (pushed := search.blocked(inverse @ search.gradient) & inside).any():
+            inside &= ~pushed
+            hessian, inverse, is_peak = _made_positive(curvature, inside)
         step = inverse @ search.gradient
         gain = step @ search.gradient
         if is_peak and gain < NEAR and np.abs(step).max() < SMALL_STEP:
@@ -184,8 +187,9 @@ class _Search:
         self.likelihood = self.likelihood.on(nodes)
         self.at, self.gradient = self._evaluate(self.free)
 
-    def blocked(self) -> np.ndarray:
-        return np.where(self.gradient > 0, self.free >= self.freedom.upper, self.free <= self.freedom.lower)
+    def blocked(self, direction: np.ndarray) -> np.ndarray:
+        """The parameters on a bound that a move in this direction would cross."""
+        return np.where(direction > 0, self.free >= self.freedom.upper, self.free <= self.freedom.lower)
 
     def climb(self, hessian: np.ndarray, tolerance: float, *, afresh: bool = False) -> None:
         """With `afresh`, the information is found anew after each long step, which teaches BFGS little."""
@@ -235,8 +239,7 @@ class _Search:
         return max(clipped, stopped, key=promise)
 
     def _damped_step(self) -> np.ndarray:
-        at_top, at_bottom = self.free >= self.freedom.upper, self.free <= self.freedom.lower
-        blocked = np.where(self.gradient > 0, at_top, at_bottom)
+        blocked = self.blocked(self.gradient)
         for _ in range(40):
             system = self.hessian.copy()
             if blocked.any():
@@ -244,7 +247,7 @@ class _Search:
             system.flat[:: len(system) + 1] += self.damping + 1e-9 + blocked
             _, step, failed = dposv(system.T, self.gradient * ~blocked, overwrite_a=True)
             # A parameter on its bound that the others' moves would push through it stays where it is.
-            pushed = np.where(step > 0, at_top, at_bottom) & ~blocked
+            pushed = self.blocked(step) & ~blocked
             if failed or np.abs(step).max() > 2:
                 self.damping = max(self.damping * 4, 1e-6)
             elif pushed.any():
