@@ -9,6 +9,7 @@ from bayesirt.inference.fitter import Fitter
 from bayesirt.inference.ml import pooled_maximum
 from bayesirt.inference.optimise import Maximum
 from bayesirt.likelihood.threads import using_threads
+from bayesirt.model.version import data_version
 from benchmarks.common import Rows, peer, rounded, timed
 from benchmarks.shapes import SHAPES, described, plain, shape
 
@@ -40,8 +41,9 @@ def _gap(found: Maximum, theirs: list[float]) -> float:
 def calibration(folder: Path) -> Rows:
     """Seconds for one population's 2PL or GPCM, one core."""
     for name in SHAPES:
-        data = plain(shape(name), one_group=True)
-        scores = data.dataset["responses"].values
+        # The peers get the rows in the order of countries and schools, as files have them.
+        scores = data_version(original := shape(name), *bi.Spec().version).scores
+        data = plain(original, one_group=True)
         scores.T.tofile(folder / "scores")
         with using_threads(1):
             ours, found = timed(lambda data=data: _ours(data), 1 if scores.size > 3e7 else 5)

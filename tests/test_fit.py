@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from numba.core.event import install_recorder
 
 import bayesirt as bi
 from bayesirt.inference import bayes, optimise
 from bayesirt.inference.advi import fit_mean_field
 from bayesirt.inference.correction import corrected
 from bayesirt.inference.fitter import Fitter
-from benchmarks import validation
+from benchmarks import shapes, validation
 from benchmarks.common import agreement, figures
 from tests.conftest import ml, read, small_frame
 
@@ -240,3 +241,18 @@ def test_a_ridge_that_runs_into_a_bound_converges():
     data = bi.simulate_pisa2018(students=4000, countries=3).assessment()
     tree = ml(data, bi.Spec(model="3PLRH", dif="rmsd:0.05", positions="1"))
     assert tree.attrs["converged"] and "ran to their bounds" in tree.attrs["notes"]
+
+
+@pytest.mark.parametrize(
+    ("size", "model", "seed"), [((2000, 5, 4), "3PLRH", 5), ((2000, 5, 4), "3PLRH", 6), ((600, 600, 3), "2PL", 1)]
+)
+def test_doubling_the_grid_moves_nothing_on_very_short_and_very_long_tests(size, model, seed):
+    data = shapes.simulated(*size, shapes.complete, seed).assessment()
+    one, two = (figures(ml(data, bi.Spec(model=model), grid_factor=factor), "summary")[:2] for factor in (1, 2))
+    np.testing.assert_allclose(one, two, atol=0.05, rtol=0)
+
+
+def test_a_second_fit_of_other_sizes_compiles_nothing(trees):
+    with install_recorder("numba:compile") as compiled:
+        bi.fit(bi.simulate_pisa2018(4, 5000, 3).assessment(), bi.Spec(), "advi")
+    assert not compiled.buffer

@@ -14,6 +14,8 @@ POSTERIOR_SDS_APART = 1.45
 POPULATION_SDS = 4.6
 EDGE_DENSITY = 6e-5
 MOST_NODES = 1024
+# A few answers barely fix a curve's shapes, so that a small error in the integral moves them far.
+SHORT_TEST, SHORT_FACTOR = 11, 1.8
 
 
 class Need(NamedTuple):
@@ -72,4 +74,6 @@ def grid_need(likelihood: GroupLikelihood, at: Evaluation) -> Need:
     information = (2 * np.arccos(np.minimum(overlap, 1)) / step) ** 2
     in_reach = np.abs(nodes[1:] - step / 2 - centre) < 3 * spread + step
     most = (likelihood.patterns.forms @ np.minimum(information, 60) * in_reach).max()
-    return Need(float(low), float(high), POSTERIOR_SDS_APART / math.sqrt(most + 1 / sd.min() ** 2))
+    need = Need(float(low), float(high), POSTERIOR_SDS_APART / math.sqrt(most + 1 / sd.min() ** 2))
+    is_short = likelihood.patterns.forms.sum(axis=1).mean() < SHORT_TEST
+    return need.finer(SHORT_FACTOR) if is_short and likelihood.layout.curve.shapes else need
