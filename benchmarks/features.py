@@ -54,14 +54,16 @@ def growth(folder: Path) -> Rows:
 
 
 def threads(folder: Path) -> Rows:
-    """Seconds for one fit of the simulated twin."""
-    data = bi.simulate_pisa2018().assessment()
-    for method, repeats in (("ml", 4), ("advi", 3), ("nuts", 1)):
+    """Seconds for one fit of simulated data."""
+    sets = {"the twin": bi.simulate_pisa2018().assessment(), "`90-countries`": shape("90-countries")}
+    jobs = [*((method, name, 3) for name in sets for method in ("ml", "advi")), ("nuts", "the twin", 1)]
+    for method, name, repeats in jobs:
         (one, first), (two, second) = (
-            timed(partial(bi.fit, data, bi.Spec(), method, threads=count), repeats) for count in (1, 2)
+            timed(partial(bi.fit, sets[name], bi.Spec(), method, threads=count), repeats) for count in (1, 2)
         )
         np.testing.assert_array_equal(figures(first, "summary"), figures(second, "summary"))
-        yield {"Method": f"`{method}`", "One thread": rounded(one), "Two": rounded(two), "Ratio": f"{one / two:.2f}x"}
+        times = {"One thread": rounded(one), "Two": rounded(two)}
+        yield {"Fit": f"`{method}`, {name}", **times, "Ratio": f"{one / two:.2f}x"}
 
 
 def start(folder: Path) -> Rows:

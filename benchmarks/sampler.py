@@ -16,7 +16,7 @@ from bayesirt.inference.fitter import Fitter
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.pymc_model import add_variable
 from benchmarks.common import Rows, agreement, rounded
-from benchmarks.shapes import REAL, SHAPES, complete, plain, shape, simulated, tenth_at_random
+from benchmarks.shapes import SHAPES, complete, plain, shape, simulated, tenth_at_random
 
 
 def textbook_model(data: bi.Assessment, spec: bi.Spec) -> pm.Model:
@@ -62,13 +62,15 @@ def _cases() -> Iterator[tuple[str, bi.Assessment, str]]:
     yield "Complete, 3,000 x 30 (simulated)", simulated(3000, 30, 6, complete).assessment(), "none"
     yield "A tenth at random, 4,000 x 300 (simulated)", simulated(4000, 300, 4, tenth_at_random).assessment(), "none"
     yield "Booklets, 8,000 x 70, `random` (simulated)", booklets, "random"
-    for name in sorted({"pisa2009", "timss2023"} & set(REAL) & set(SHAPES)):
-        yield f"`{name}`", plain(shape(name)), "none"
+    # The textbook model would take from half an hour to days on the whole of these.
+    for name, students in (("pisa2009", 10_000), ("pisa2022", 4_000), ("timss2023", 4_000)):
+        if name in SHAPES:
+            yield f"{students:,} students of `{name}`", plain(shape(name), students=students), "none"
 
 
-def sampler(folder: Path, cases: slice = slice(None)) -> Rows:
+def sampler(folder: Path) -> Rows:
     """Least ESS a second of processor time, warm-up included and compiling left out."""
-    for name, data, dif in list(_cases())[cases]:
+    for name, data, dif in _cases():
         spec = bi.Spec(dif=dif)
         bi.fit(data, spec, "advi", threads=1)
         start = time.process_time()

@@ -96,12 +96,14 @@ def shape(name: str) -> bi.Assessment:
     return REAL[name]() if name in REAL else SIMULATED[name]().assessment()
 
 
-def plain(data: bi.Assessment, *, one_group: bool = False) -> bi.Assessment:
-    """The scored answers without weights, which not every peer takes."""
+def plain(data: bi.Assessment, *, one_group: bool = False, students: int | None = None) -> bi.Assessment:
+    """The scored answers without weights, which not every peer takes; of all students, or a random sample."""
     version = data_version(data, *bi.Spec().version)
     columns = {f"Q{item}": pd.arrays.IntegerArray(own.copy(), own < 0) for item, own in enumerate(version.scores.T)}
     frame = pd.DataFrame(columns | {"country": 0 if one_group else version.country})
-    return bi.Assessment.from_frame(frame, items="Q*", country="country")
+    return bi.Assessment.from_frame(
+        frame.sample(students, random_state=0) if students else frame, items="Q*", country="country"
+    )
 
 
 def described(name: str, data: bi.Assessment) -> dict[str, str]:
