@@ -6,7 +6,7 @@ from typing import Any
 # Names load on first use, so that the command line starts at once.
 _MODULES = {
     "api": (
-        "build_model", "differences", "fit", "groups", "open_results", "percentiles", "plausible_values",
+        "build_model", "differences", "fit", "groups", "percentiles", "plausible_values",
         "predictive_weights", "ranks", "run", "run_trends", "shares_above",
     ),
     "data.assessment": ("Assessment",),
@@ -27,6 +27,7 @@ _MODULES = {
     "spec.options": ("Options",),
     "spec.study": ("Study", "load_study"),
     "spec.trend": ("TrendSettings", "TrendSpec"),
+    "stored": ("open_results",),
     "trend.results": ("TrendResults",),
 }  # fmt: skip
 _HOME = {name: module for module, names in _MODULES.items() for name in names}

@@ -25,7 +25,6 @@ from bayesirt.multiverse.memory import demand
 from bayesirt.multiverse.pool import Pool
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.multiverse.runner import run_multiverse
-from bayesirt.multiverse.store import Store
 from bayesirt.progress import progress_bar
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options, method_named
@@ -188,15 +187,6 @@ def run_trends(
         return _reported(
             trend_runner.run_trends(study, methods, Execution(out, seed, workers, scheduler, overwrite, advance))
         )
-
-
-def open_results(folder: str | Path) -> Results | TrendResults:
-    """Read a results folder. Nothing in it is run as code."""
-    store = Store(folder)
-    manifest = store.manifest()
-    if not manifest.get("complete"):
-        raise InputError(f"The run in {folder} did not finish. Run it again to resume.")
-    return (TrendResults if manifest["kind"] == "trend" else Results)(manifest, store)
 
 
 def ranks(tree: xr.DataTree) -> pd.DataFrame:

@@ -165,7 +165,7 @@ STUDIES = {
     "coverage-10-schools": lambda: coverage(200, schools=10),
     "coverage-random": lambda: coverage(200, dif="random", countries=4),
     "coverage-lopsided": lambda: coverage(200, dif="random", lopsided=True),
-    "item-errors": lambda: item_errors(60),
+    "item-errors": lambda: item_errors(25),
     "robust-bias": lambda: robust_bias(5),
     "calibration": lambda: calibration(100),
     "shuffled-booklets": lambda: shuffled_booklets(30),

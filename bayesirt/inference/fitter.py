@@ -11,7 +11,7 @@ import xarray as xr
 from bayesirt.data.assessment import Assessment
 from bayesirt.errors import FitError, InputError, listing
 from bayesirt.inference.estimate import Estimate
-from bayesirt.inference.item_fit import LEAST_ANSWERS, flags, item_fit
+from bayesirt.inference.item_fit import flags, item_fit
 from bayesirt.inference.link_error import invariant_link_error
 from bayesirt.inference.linking import linked_estimate
 from bayesirt.inference.ml import Calibration, calibrate, fit_countries, two_step_estimate
@@ -20,7 +20,7 @@ from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem, Sample
 from bayesirt.model.regression import read_variables
 from bayesirt.model.version import data_version
-from bayesirt.spec.factors import Spec
+from bayesirt.spec.factors import LEAST_ANSWERS, Spec
 from bayesirt.spec.options import Options
 from bayesirt.spec.trend import TrendSpec
 

@@ -7,8 +7,8 @@ from bayesirt.likelihood.grid import grid_need
 from bayesirt.likelihood.group import GroupLikelihood
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
+from bayesirt.spec.factors import LEAST_ANSWERS
 
-LEAST_ANSWERS = 100
 # One flipped flag can move a mean by 2 points, and a squared gap is rougher than a likelihood.
 FINER = 3.0
 # Where the curves are kept for plotting, if a few students lie near.

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import altair as alt
 import pandas as pd
 
-from bayesirt.inference.item_fit import LEAST_ANSWERS
-from bayesirt.spec.factors import FACTORS
+from bayesirt.spec.factors import FACTORS, LEAST_ANSWERS
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 RED, BLUE, GREY, ORANGE, GREEN, PURPLE, SKY = (

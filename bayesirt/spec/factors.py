@@ -27,6 +27,8 @@ LEVELS = {
     "positions": ("all", *LAST_POSITION),
 }
 FACTORS = tuple(LEVELS)
+# Chance alone passes an RMSD cutoff in a smaller cell.
+LEAST_ANSWERS = 100
 
 
 def level_of(factor: str, level: object) -> str:
