@@ -156,3 +156,9 @@ def test_numbers_declared_categorical_equal_text():
         *(ml(data, covariates="region")["summary"]["coefficient"][:2] for data in (coded, named))
     )
     assert coded.fingerprint(("region",)) != read(FRAME.assign(region=region)).fingerprint(("region",))
+
+
+def test_a_column_that_one_cycle_declares_categorical_is_so_in_all(tmp_path):
+    FRAME.assign(region=FRAME.index % 3).to_csv(path := tmp_path / "a.csv", index=False)
+    data = bi.Assessment.from_cycles({1: {"path": path}, 2: {"path": path, "categorical": "region"}}, **KEYS)
+    assert list(data.column("region").cat.categories) == ["0", "1", "2"]

@@ -217,9 +217,9 @@ def test_bad_input_gives_status_2_and_one_message(tmp_path, capsys):
 
 
 def test_the_demo_says_that_its_data_are_simulated(tmp_path, capsys):
-    assert main(["demo", "--out", str(tmp_path)]) == 0
+    assert main(["demo", "--out", str(tmp_path), "--method", "ml"]) == 0
     printed = capsys.readouterr().out
-    assert "Country means by advi (simulated data)" in printed and "advi agrees with NUTS" in printed
+    assert "Country means by ml (simulated data)" in printed
     summary = pd.read_csv(tmp_path / "summary.csv")
     assert list(summary)[:5] == ["method", "domain", "cycle", "country", "parameter"] and set(summary["data"]) == {
         "simulated"

@@ -70,12 +70,13 @@ class Assessment:
     def from_cycles(cls, cycles: Mapping[Any, Mapping[str, Any]], **keys: Any) -> Self:
         """Read one file a cycle. `cycles` maps each cycle's name to its `path` and any keys that differ from `keys`."""
         settings = DataSettings(cycles={str(name): dict(own) for name, own in cycles.items()}, **keys)
-        each = {name: DataSettings(**keys | own).replace(categorical=()) for name, own in settings.cycles.items()}
+        each = {name: DataSettings(**keys | own) for name, own in settings.cycles.items()}
         if settings.cycle or not all(own.path for own in each.values()):
             raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
-        read = {name: cls._from_file(each[name], whole=False) for name in sorted(each)}
+        read = {name: cls._from_file(each[name].replace(categorical=()), whole=False) for name in sorted(each)}
         dataset = join_cycles({name: data.dataset for name, data in read.items()})
-        background = with_categories(join_columns([data.background for data in read.values()]), settings.categorical)
+        categorical = {name for own in each.values() for name in own.categorical}
+        background = with_categories(join_columns([data.background for data in read.values()]), categorical)
         notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
         by_domain = {domain: column for own in each.values() for domain, column in own.domain_weights.items()}
         return cls(dataset, background, settings.replace(domain_weights=by_domain), notes)
