@@ -6,7 +6,7 @@ import numpy as np
 
 import bayesirt as bi
 from bayesirt.inference.fitter import Fitter
-from bayesirt.inference.ml import pooled_maximum
+from bayesirt.inference.ml import calibration_maximum
 from bayesirt.inference.optimise import Maximum
 from bayesirt.likelihood.threads import using_threads
 from bayesirt.model.version import data_version
@@ -26,7 +26,9 @@ MOST_GAP = 0.05
 
 
 def _ours(data: bi.Assessment) -> Maximum:
-    return pooled_maximum(Fitter(data, bi.Options()).problem(bi.Spec(dif="none")), scores=False)
+    return calibration_maximum(
+        Fitter(data, bi.Options()).problem(bi.Spec(dif="none", calibration="pooled")), scores=False
+    )
 
 
 def _gap(found: Maximum, theirs: list[float]) -> float:

@@ -28,7 +28,7 @@ def kernel(folder: Path) -> Rows:
     with using_threads(1):
         problem = Fitter(bi.simulate_pisa2018().assessment(), bi.Options()).problem(bi.Spec(dif="none"))
         version, items = problem.version, problem.starting_items
-        pooled = problem.sample.pooled_likelihood(problem.layout)
+        pooled = problem.sample.calibration_likelihood(problem.layout, "pooled")[0]
         right, wrong = ((version.scores == score).astype(float) for score in (1, 0))
         weight = version.weight * len(right) / len(version.rows) / np.bincount(version.country)[version.country]
         point = np.append(items, [0.0, 0.0])

@@ -101,12 +101,10 @@ def test_relative_difficulty_predicts_original_less_marginal(results):
 
 def test_one_step_unlinking_equals_full_refits(twin):
     scalings = Scalings(Panel.of(twin.assessment().select("reading", countries=["AUS"]), bi.TrendSettings()))
-    panel, fit = scalings.panel, scalings.national[0].fit
+    panel, calibration = scalings.panel, scalings.national[0]
     groups = [panel.is_link & (panel.cycle_of == 1) & (panel.version.units[0] == unit) for unit in range(7)]
-    cycle = panel.layout.used.size + 1
-    quick, full = (
-        unlink(fit, groups)[:, cycle] for unlink in (scalings.unlinked_by_one_step, scalings.unlinked_by_refits)
-    )
+    cycle = np.eye(1, len(calibration.fit.at.point), panel.layout.used.size + 1)
+    quick, full = calibration.unlinked_by_one_step(groups, cycle)[0], calibration.unlinked_by_refits(groups) @ cycle.T
     np.testing.assert_allclose(quick, full, atol=0.05 * full.std())
 
 

@@ -1,11 +1,14 @@
 """The survey design: from students' contributions to a figure's deviations by replicate or sampling unit.
 
 Deviations carry the design's variance factor, so a sampling variance is always a plain sum of their squares.
+Countries and cycles are independent samples, so each has its own stretch of the index on which deviations lie.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,31 +51,60 @@ def jackknife_factors(zone: np.ndarray, half: np.ndarray, method: str) -> np.nda
     return factors if method == "jk2-half" else np.hstack([factors, 2 - factors])
 
 
+class SamplingUnits(NamedTuple):
+    """Some students' sampling units, and the design's variance as a quadratic form in the units' totals t.
+
+    The variance is t' (diag(`diagonal`) + `loadings` diag(`sign`) `loadings`') t. `loadings` may be sparse.
+    """
+
+    unit: np.ndarray
+    diagonal: np.ndarray
+    loadings: Any
+    sign: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Replicates:
-    """A design given by replicate weights. All countries share one replicate index."""
+    """A design given by replicate weights. `country` numbers each student's country."""
 
     factors: np.ndarray
     method: str
+    country: np.ndarray
+
+    @property
+    def replicates(self) -> int:
+        return self.factors.shape[1]
+
+    @cached_property
+    def country_of_place(self) -> np.ndarray:
+        # Replicate 7 of one country has nothing to do with replicate 7 of another: their product would be noise.
+        return np.repeat(np.unique(self.country), self.replicates)
 
     @property
     def size(self) -> int:
-        return self.factors.shape[1]
+        return len(self.country_of_place)
 
     @property
     def label(self) -> str:
-        return f"{self.size} replicates ({self.method})"
+        return f"{self.replicates} replicates ({self.method})"
 
     def deviations(self, students: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Places on the index, and deviations there, of the column sums of one country's `weighted` values."""
         change = (self.factors[students] - 1).astype(weighted.dtype, copy=False)
-        return np.arange(self.size), np.sqrt(variance_factor(self.method, self.size)) * (change.T @ weighted)
+        places = np.flatnonzero(self.country_of_place == self.country[students[0]])
+        return places, np.sqrt(variance_factor(self.method, self.replicates)) * (change.T @ weighted)
 
-    def degrees_of_freedom(self, students: np.ndarray, weight: np.ndarray) -> float:
-        """Satterthwaite's, for a mean of these students. 80 replicates of 5 pairs of schools have 5, not 80."""
-        change = (self.factors[students] - 1) * weight[:, None].astype(np.float32)
-        gram = (change.T @ change).astype(float)
-        return max(np.trace(gram) ** 2 / max(np.square(gram).sum(), 1e-300), 1.0)
+    def units(self, students: np.ndarray) -> SamplingUnits:
+        """Students whose weights rise and fall in the same replicates are one unit."""
+        change = self.factors[students] - 1
+        size = np.abs(change)
+        # Adjustments for non-response move a weight a little in every replicate.
+        moves = np.sign(change) * (size > np.maximum(0.4 * size.max(axis=1, keepdims=True), 0.02))
+        keys = np.random.default_rng(0).integers(2**40, size=self.replicates).astype(float)
+        unit = pd.factorize(moves @ keys)[0]
+        mean_change = sum_by(unit, change, unit.max() + 1) / np.bincount(unit)[:, None]
+        loadings = np.sqrt(variance_factor(self.method, self.replicates)) * mean_change
+        return SamplingUnits(unit, np.zeros(len(loadings)), loadings, np.ones(self.replicates))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +113,7 @@ class Clusters:
 
     unit: np.ndarray
     stratum_of_unit: np.ndarray
+    country_of_place: np.ndarray
     kind: str
 
     @property
@@ -96,31 +129,37 @@ class Clusters:
         unit = self.unit[students]
         # A unit that this version of the data leaves empty is still part of its stratum.
         places = np.flatnonzero(np.isin(self.stratum_of_unit, self.stratum_of_unit[unit]))
-        totals = _sum_by(np.searchsorted(places, unit), weighted, len(places))
+        totals = sum_by(np.searchsorted(places, unit), weighted, len(places))
         _, stratum, sizes = np.unique(self.stratum_of_unit[places], return_inverse=True, return_counts=True)
         size = sizes[stratum, None]
         # A stratum's only unit is set against the country's mean, which errs on the large side.
-        centre = np.where(size > 1, _sum_by(stratum, totals, len(sizes))[stratum] / size, 0)
+        centre = np.where(size > 1, sum_by(stratum, totals, len(sizes))[stratum] / size, 0)
         return places, (totals - centre) * np.sqrt(size / np.maximum(size - 1, 1))
 
-    def degrees_of_freedom(self, students: np.ndarray, weight: np.ndarray) -> float:
-        """Satterthwaite's, for a mean of these students, less the share that the strata's means use up."""
-        units, unit = np.unique(self.unit[students], return_inverse=True)
-        sizes = np.unique(self.stratum_of_unit[units], return_counts=True)[1]
-        variance = np.bincount(unit, weight**2)
-        return max(variance.sum() ** 2 / (variance @ variance) * np.maximum(sizes - 1, 1).sum() / len(units), 1.0)
+    def units(self, students: np.ndarray) -> SamplingUnits:
+        """In a stratum of n units the form is (n I - 11') / (n - 1)."""
+        places, unit = np.unique(self.unit[students], return_inverse=True)
+        size = np.bincount(self.stratum_of_unit)[self.stratum_of_unit[places]]
+        stratum = np.unique(self.stratum_of_unit[places], return_inverse=True)[1]
+        others = np.maximum(size - 1, 1)
+        loadings = sparse.csr_array(((size > 1) / np.sqrt(others), (np.arange(len(places)), stratum)))
+        return SamplingUnits(unit, size / others, loadings, -np.ones(loadings.shape[1]))
 
 
 @dataclass(frozen=True, eq=False)
 class Cycles:
-    """Independent samples, each with its own design and its own stretch of the index. Students are in cycle order."""
+    """Independent samples, each with its own design. Students are in cycle order."""
 
     designs: list[Replicates | Clusters]
     starts: np.ndarray
 
+    @cached_property
+    def country_of_place(self) -> np.ndarray:
+        return np.concatenate([design.country_of_place for design in self.designs])
+
     @property
     def size(self) -> int:
-        return sum(design.size for design in self.designs)
+        return len(self.country_of_place)
 
     @property
     def label(self) -> str:
@@ -140,31 +179,41 @@ class Cycles:
         ]
         return np.concatenate([offset + places for offset, places, _ in found]), np.vstack([own for *_, own in found])
 
-    def degrees_of_freedom(self, students: np.ndarray, weight: np.ndarray) -> float:
-        each = [design.degrees_of_freedom(inner, weight[own]) for design, _, own, inner in self._split(students)]
-        return len(each) ** 2 / sum(1 / one for one in each)
+    def units(self, students: np.ndarray) -> SamplingUnits:
+        unit, diagonal, loadings, sign = zip(
+            *(design.units(inner) for design, _, _, inner in self._split(students)), strict=True
+        )
+        offsets = np.cumsum([0, *map(len, diagonal)])
+        return SamplingUnits(
+            np.concatenate([numbers + offset for numbers, offset in zip(unit, offsets, strict=False)]),
+            np.concatenate(diagonal),
+            sparse.block_diag([sparse.csr_array(block) for block in loadings], format="csr"),
+            np.concatenate(sign),
+        )
 
 
 Design = Replicates | Clusters | Cycles
 
 
-def _sum_by(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-    rows = np.arange(len(index))
-    return sparse.csr_array((np.ones(len(index)), (index, rows)), shape=(size, len(index))) @ values
+def sum_by(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    """Sums of the rows that share an index."""
+    return sparse.csc_array((np.ones(len(index)), index, np.arange(len(index) + 1)), (size, len(index))) @ values
 
 
 def survey_design(students: xr.Dataset) -> Design:
     """For each cycle: replicate weights if there are any, else schools, else random groups of students."""
-    cycle = students["cycle"].values
+    cycle, country = students["cycle"].values, pd.factorize(students["country"].values, sort=True)[0]
     starts = np.flatnonzero(np.r_[True, cycle[1:] != cycle[:-1], True])
-    designs = [_one_sample(students.isel(student=slice(start, stop))) for start, stop in pairwise(starts)]
+    designs = [
+        _one_sample(students.isel(student=slice(start, stop)), country[start:stop]) for start, stop in pairwise(starts)
+    ]
     return Cycles(designs, starts) if len(designs) > 1 else designs[0]
 
 
-def _one_sample(students: xr.Dataset) -> Replicates | Clusters:
+def _one_sample(students: xr.Dataset, country_index: np.ndarray) -> Replicates | Clusters:
     if method := students["replicate_method"].values[0]:
         factors = students["replicate_factor"].values
-        return Replicates(factors[:, : np.isfinite(factors[0]).sum()], method)
+        return Replicates(factors[:, : np.isfinite(factors[0]).sum()], method, country_index)
     keys = pd.DataFrame({key: students[key].values for key in ("cycle", "country", "stratum")})
     stratum = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
     has_schools = bool(students["school"].values[0])
@@ -176,7 +225,9 @@ def _one_sample(students: xr.Dataset) -> Replicates | Clusters:
             f"{listing(country for _, country in counts.index[counts < 2])} has one "
             f"{'school' if has_schools else 'student'}, so no sampling error can be found. List it under 'exclude'."
         )
-    return Clusters(unit, stratum[first], "schools" if has_schools else "random groups of students")
+    return Clusters(
+        unit, stratum[first], country_index[first], "schools" if has_schools else "random groups of students"
+    )
 
 
 def _random_groups(stratum: np.ndarray) -> np.ndarray:

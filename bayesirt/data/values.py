@@ -41,7 +41,7 @@ def describe_values(data: Assessment, values: str | Sequence[str], percentiles: 
             raise InputError(f"The plausible values {names[0]}, ... are empty for {country}.")
         weights = data.dataset["weight"].values[own, None] * np.column_stack([np.ones(own.sum()), design.factors[own]])
         each = np.array([_statistics(column, weights, percentiles) for column in table[own].T])
-        sampling = variance_factor(design.method, design.size) * np.square(each[..., 1:] - each[..., :1]).sum(
+        sampling = variance_factor(design.method, design.replicates) * np.square(each[..., 1:] - each[..., :1]).sum(
             axis=-1
         ).mean(axis=0)
         imputation = (1 + 1 / len(each)) * each[..., 0].var(axis=0, ddof=1) if len(each) > 1 else 0

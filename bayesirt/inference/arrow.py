@@ -34,11 +34,14 @@ class Arrow(NamedTuple):
         return result
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        result, shared = np.empty_like(vector), self.blocks.shared
-        result[shared] = self.shared @ vector[shared]
-        for own, local, cross in zip(self.blocks.local, self.local, self.cross, strict=True):
-            result[own] = local @ vector[own] + cross @ vector[shared]
-            result[shared] += vector[own] @ cross
+        """Along the last axis."""
+        result, shared = np.empty_like(vector), vector[..., self.blocks.shared]
+        total = shared @ self.shared
+        for places, local, cross in zip(self.blocks.local, self.local, self.cross, strict=True):
+            part = vector[..., places]
+            result[..., places] = part @ local + shared @ cross.T
+            total += part @ cross
+        result[..., self.blocks.shared] = total
         return result
 
     def root(self, diagonal: np.ndarray) -> "InverseRoot":
@@ -112,6 +115,15 @@ class InverseRoot:
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         return self.times(self.transposed_times(vector))
+
+    def trace_with(self, other: Arrow) -> float:
+        """tr(R R' B), for an arrow matrix B with the same blocks."""
+        couplings = np.split(self.coupling, np.cumsum([len(root) for root in self.local])[:-1])
+        shared, trace = other.shared.copy(), 0.0
+        for root, coupling, local, cross in zip(self.local, couplings, other.local, other.cross, strict=True):
+            trace += (root * (local @ root)).sum()
+            shared += coupling.T @ (local @ coupling - cross) - cross.T @ coupling
+        return trace + (self.shared * (shared @ self.shared)).sum()
 
     def covariances(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The inverse's diagonal blocks, each with its places."""

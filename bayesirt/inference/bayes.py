@@ -1,4 +1,4 @@
-"""A posterior by Laplace, ADVI or NUTS, with the covariances that its design correction needs."""
+"""A posterior by Laplace, ADVI or NUTS, corrected for the survey design."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ import xarray as xr
 from bayesirt.inference.advi import MOST_ERROR, fit_mean_field
 from bayesirt.inference.coordinates import Coordinates
 from bayesirt.inference.correction import standard_draws
-from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Deviations, Estimate, figure_deviations
+from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Draws, Estimate
 from bayesirt.inference.laplace import find_mode
 from bayesirt.inference.nuts import sample_chains
+from bayesirt.inference.sandwich import Sandwich
 from bayesirt.inference.whitening import Whitening
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
-from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.figures import derivative
 from bayesirt.model.hierarchy import Hierarchy
 
@@ -59,7 +59,7 @@ class Posterior:
                 *faults,
                 "The search for the posterior mode, on which the design correction rests, did not converge.",
             ]
-        estimate = self._summarised(white, diagnostics, brief)
+        estimate = self._summarised(white, diagnostics, brief, rng)
         estimate.faults, estimate.notes, estimate.sample_stats = faults, notes, stats
         return estimate
 
@@ -110,12 +110,49 @@ class Posterior:
         )
         return points.reshape(*white.shape[:2], -1), others.reshape(*white.shape[:2], -1)
 
-    def _summarised(self, white: np.ndarray, diagnostics: dict[str, Any], brief: bool) -> Estimate:
-        coordinates, hierarchy, laplace = self.coordinates, self.coordinates.hierarchy, self.laplace
-        chains = white.shape[:2]
+    def _summarised(
+        self, white: np.ndarray, diagnostics: dict[str, Any], brief: bool, rng: np.random.Generator
+    ) -> Estimate:
+        laplace, chains = self.laplace, white.shape[:2]
         log_scales, residuals = self.whitening(white.reshape(-1, white.shape[-1]))
+        sandwich = Sandwich(laplace, self.jacobian, self.coefficients)
+        corrected, drawn_error = sandwich.corrected(residuals, rng)
+        corrected_scales = log_scales + sandwich.scale_shifts(corrected - residuals)
+        international, departures = self._item_draws(self.coordinates.effects(corrected))
+        own_curve = self.coordinates.hierarchy.own_curve
+        dif = np.zeros((2, len(own_curve), *international.shape[1:]))
+        dif[:, own_curve] = departures.mean(axis=0), departures.std(axis=0)
+        estimate = Estimate(
+            raw=self.mode,
+            deviations=sandwich.deviations,
+            items=np.array([international.mean(axis=0), international.std(axis=0)]),
+            dif=dif,
+            points=laplace.points(residuals.mean(axis=0)),
+            nodes=[laplace.nodes] * len(own_curve),
+            diagnostics=diagnostics | {"effective_parameters": sandwich.effective_parameters},
+            draws=self._draws(corrected_scales, corrected, chains, brief),
+            uncorrected=self._draws(log_scales, residuals, chains, brief),
+            drawn_error=drawn_error,
+            residual_draws=residuals,
+            laplace=laplace,
+        )
+        if self.problem.spec.dif_everywhere:
+            estimate.link_variance = sandwich.prior_variance(self.coordinates.random_dif)
+        return estimate
+
+    def _item_draws(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The international item table, and the departures from it of the cells with their own curve, by draw."""
+        hierarchy = self.coordinates.hierarchy
+        is_shared = np.concatenate([effect.country < 0 for effect in hierarchy.effects])
+        table, cells = hierarchy.item_entries[0], hierarchy.item_entries[hierarchy.own_curve]
+        international = (hierarchy.loadings[table.ravel()] * is_shared @ effects.T).T + hierarchy.offset[table.ravel()]
+        departures = (hierarchy.loadings[cells.ravel()] * ~is_shared @ effects.T).T
+        return international.reshape(len(effects), *table.shape), departures.reshape(len(effects), *cells.shape)
+
+    def _draws(self, log_scales: np.ndarray, residuals: np.ndarray, chains: tuple[int, ...], brief: bool) -> Draws:
+        coordinates, hierarchy = self.coordinates, self.coordinates.hierarchy
         scales, effects = np.exp(coordinates.scale_values(log_scales)), coordinates.effects(residuals)
-        variables = xr.Dataset()
+        variables = {}
         for term in hierarchy.terms:
             source, places = (
                 (scales, coordinates.scale_places)
@@ -125,65 +162,14 @@ class Posterior:
             if len(places[term.name]) and not (brief and set(term.dims) - {"country"}):
                 values = source[:, places[term.name]].reshape(*chains, *hierarchy.shape(term)).astype(np.float32)
                 variables[term.name] = ("chain", "draw", *term.dims), values
-        variables = variables.assign_coords(
-            {dim: hierarchy.coords[str(dim)] for dim in variables.dims if dim in hierarchy.coords}
-        )
-
-        is_shared = np.concatenate([effect.country < 0 for effect in hierarchy.effects])
-        entries, own = hierarchy.item_entries, hierarchy.own_curve
-        to_items = hierarchy.loadings[entries[0].ravel()] * is_shared
-        international = (to_items @ effects.T).T + hierarchy.offset[entries[0].ravel()]
-        departures = (hierarchy.loadings[entries[own].ravel()] * ~is_shared @ effects.T).T.reshape(
-            len(effects), -1, entries.shape[2]
-        )
-        dif = np.zeros((2, *entries.shape))
-        dif[:, own] = departures.mean(axis=0), departures.std(axis=0)
-        for column in (SLOPE, DIFFICULTY):
-            if not brief and own.any() and self.problem.may_differ[0, column]:
-                values = np.zeros((len(effects), *own.shape), np.float32)
-                values[:, own] = departures[:, :, column]
+        coords = {dim: hierarchy.coords[dim] for dims, _ in variables.values() for dim in dims[2:]}
+        own_curve = hierarchy.own_curve
+        if not brief and own_curve.any():
+            departures = self._item_draws(effects)[1]
+            for column in (column for column in (SLOPE, DIFFICULTY) if self.problem.may_differ[0, column]):
+                values = np.zeros((len(effects), *own_curve.shape), np.float32)
+                values[:, own_curve] = departures[:, :, column]
                 name = f"dif_{self.problem.layout.names[column]}"
-                variables[name] = ("chain", "draw", "country", "item"), values.reshape(*chains, *own.shape)
-
+                variables[name] = ("chain", "draw", "country", "item"), values.reshape(*chains, *own_curve.shape)
         raw = self.figures.raw(coordinates.coefficients(residuals))
-        estimate = Estimate(
-            raw=self.mode,
-            deviations=[],
-            items=np.reshape([international.mean(axis=0), international.std(axis=0)], (2, *entries.shape[1:])),
-            dif=dif,
-            points=laplace.points(residuals.mean(axis=0)),
-            nodes=[laplace.nodes] * len(own),
-            diagnostics=diagnostics,
-            draws=raw.reshape(*chains, -1),
-            variables=variables,
-            residual_draws=residuals,
-            laplace=laplace,
-        )
-        self._add_sandwich(estimate, (to_items @ coordinates.effects.matrix).toarray())
-        return estimate
-
-    def _add_sandwich(self, estimate: Estimate, item_jacobian: np.ndarray) -> None:
-        """The figures' blocks of H^-1 and of H^-1 (J + H0) H^-1, with J kept as deviations country by country.
-
-        The international item parameters' SEs are multiplied by the root of the ratio of their two diagonals.
-        """
-        laplace, precision, cut = self.laplace, self.laplace.sites.expected_precision, len(self.jacobian)
-        root = laplace.information.root(precision) if self.coordinates.heavy_tailed.any() else laplace.root
-        estimated = item_jacobian.any(axis=1)
-        both = root.solve(np.vstack([self.jacobian, item_jacobian[estimated]]))
-        response, of_items, by_residual = both[:cut], both[cut:], np.ascontiguousarray(both.T)
-        estimate.model_variance = response @ self.jacobian.T
-        estimate.other_variance = (response * precision) @ response.T
-        if self.problem.spec.dif_everywhere:
-            estimate.link_variance = (response * precision * self.coordinates.random_dif) @ response.T
-
-        def deviations(country: int) -> tuple[Deviations, np.ndarray]:
-            moved = laplace.active[country][1] @ by_residual
-            places, own = figure_deviations(self.problem, country, laplace.scores[country], moved, self.coefficients)
-            return (places, own[:, :cut].copy()), np.square(own[:, cut:]).sum(axis=0)
-
-        found = in_threads(deviations, range(len(laplace.scores)))
-        estimate.deviations = [own for own, _ in found]
-        design = sum(variance for _, variance in found) + of_items**2 @ precision
-        model = (of_items * item_jacobian[estimated]).sum(axis=1)
-        estimate.items[1][estimated.reshape(estimate.items.shape[1:])] *= np.sqrt(design / model)
+        return Draws(raw.reshape(*chains, -1), xr.Dataset(variables, coords))

@@ -1,6 +1,8 @@
-"""The design correction, and normal draws whose moments are exact."""
+"""Giving draws another covariance, and normal draws whose moments are exact."""
 
 import numpy as np
+
+from bayesirt.inference.estimate import DrawnError
 
 
 def symmetric_power(covariance: np.ndarray, power: float) -> np.ndarray:
@@ -10,27 +12,38 @@ def symmetric_power(covariance: np.ndarray, power: float) -> np.ndarray:
     return (vectors[:, kept] * values[kept] ** power) @ vectors[:, kept].T
 
 
-def standard_draws(count: int, size: int, rng: np.random.Generator, directions: np.ndarray | None = None) -> np.ndarray:
+def standard_draws(
+    count: int,
+    size: int,
+    rng: np.random.Generator,
+    directions: np.ndarray | None = None,
+    apart_from: np.ndarray | None = None,
+) -> np.ndarray:
     """Standard normal rows whose sample mean is 0, and whose sample covariance is I along `directions` (default all).
 
-    Estimates and SEs read from such draws have no Monte Carlo error to first order.
+    Estimates and SEs read from such draws have no Monte Carlo error to first order. They are uncorrelated with the
+    centred draws `apart_from`.
     """
     draws = rng.standard_normal((count, size), np.float32).astype(float)
     draws -= draws.mean(axis=0)
     basis = np.eye(size) if directions is None else np.linalg.qr(directions.T)[0]
     if 0 < basis.shape[1] < count / 2:
+        if apart_from is not None and apart_from.shape[1] < count / 3:
+            draws -= apart_from @ (symmetric_power(apart_from.T @ apart_from, -1) @ (apart_from.T @ draws))
         along = draws @ basis
         draws += (along @ symmetric_power(along.T @ along / (count - 1), -0.5) - along) @ basis.T
     return draws
 
 
-def corrected(draws: np.ndarray, model: np.ndarray, design: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Map each row x to m + V^1/2 Sigma^-1/2 (x - m), with Sigma the `model` covariance and V the `design` one.
+def further_draws(
+    drawn: DrawnError, deviations: np.ndarray, variance: np.ndarray | float, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws of errors that are in no parameter, such as the mix of covariates, in step with the corrected draws.
 
-    The mix of covariates varies between samples but not in the posterior. Where it alone moves the figures, Sigma is
-    zero and V is not, and fresh normal noise stands in for the draws.
+    Their covariance is that of their `deviations` plus `variance`. They are drawn from their regression on the
+    corrected draws, which both sets of deviations give.
     """
-    centre = draws.mean(axis=0)
-    unseen = np.eye(len(model)) - symmetric_power(model, 0)
-    white = (draws - centre) @ symmetric_power(model, -0.5) + standard_draws(len(draws), len(model), rng) @ unseen
-    return centre + white @ symmetric_power(design, 0.5)
+    loadings = drawn.white_deviations.T @ deviations[: len(drawn.white_deviations)]
+    rest = deviations.T @ deviations + variance - loadings.T @ loadings
+    fresh = standard_draws(len(drawn.white), len(rest), rng, apart_from=drawn.white)
+    return drawn.white @ loadings + fresh @ symmetric_power(rest, 0.5)

@@ -1,62 +1,95 @@
-"""What an estimator hands on, and the step from students' influence to design-based deviations."""
+"""What an estimator hands on, and the step from students' scores to design-based deviations."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from bayesirt.inference.laplace import Laplace
-from bayesirt.model.problem import Problem
-from bayesirt.model.version import Version
+from bayesirt.model.figures import Figures
 
 APPROXIMATE_DRAWS = 1000
 
-# One country's places on the design's index, and the deviations of all raw figures there.
-Deviations = tuple[np.ndarray, np.ndarray]
+
+class Deviations(NamedTuple):
+    """Deviations that are zero but at some `places` of the design's index."""
+
+    places: np.ndarray
+    values: np.ndarray
+
+
+class Draws(NamedTuple):
+    """Draws of the raw figures, by chain, draw and figure, and of the model's other variables."""
+
+    figures: np.ndarray
+    variables: xr.Dataset
+
+
+class DrawnError(NamedTuple):
+    """The sampling error that corrected draws hold, so that further errors can be drawn in step with it.
+
+    `white` are the draws with unit covariance, and `white_deviations` the deviations on that scale.
+    """
+
+    deviations: np.ndarray
+    white: np.ndarray
+    white_deviations: np.ndarray
 
 
 @dataclass(eq=False)
 class Estimate:
     """An estimator's result on the latent scale.
 
-    `items` and `dif` hold the international item table and each country's departure from it, as (estimate, SE).
-    `other_variance` is what the figures' covariance holds besides sampling error, and `link_variance` the part of that
-    which comes from the choice of items. Bayesian methods add raw `draws` by chain, their covariance under the
-    curvature alone, and draws of the model's other variables.
+    Attributes
+    ----------
+    deviations
+        Of the raw figures, on the design's index.
+    items, dif
+        The international item table and each country's departure from it, as (estimate, SE). An SE of 0 means that
+        the parameter was not estimated.
+    flag_deviations
+        Two rows a country for the noise of its flags that no replicate shows.
+    link_variance
+        The part of the figures' covariance that comes from the choice of items, where the SE holds it.
+    link_deviations
+        Where it does not: the link error by unit of items, whose sum of squares is its variance.
+    other_variance
+        Covariance that neither the deviations nor the draws hold.
+    draws, uncorrected, drawn_error
+        Of a Bayesian method.
     """
 
     raw: np.ndarray
-    deviations: list[Deviations]
-    items: np.ndarray
-    dif: np.ndarray
-    points: list[np.ndarray]
-    nodes: list[np.ndarray]
-    diagnostics: dict[str, Any]
+    deviations: np.ndarray
+    items: np.ndarray = field(default_factory=lambda: np.empty(0))
+    dif: np.ndarray = field(default_factory=lambda: np.empty(0))
+    points: list[np.ndarray] = field(default_factory=list)
+    nodes: list[np.ndarray] = field(default_factory=list)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    other_variance: np.ndarray | float = 0.0
+    flag_deviations: np.ndarray | None = None
     link_variance: np.ndarray | None = None
-    draws: np.ndarray | None = None
-    model_variance: np.ndarray | None = None
-    variables: xr.Dataset = field(default_factory=xr.Dataset)
+    link_deviations: np.ndarray | None = None
+    link_df: np.ndarray | float = np.inf
+    other_variance: np.ndarray | float = 0.0
+    draws: Draws | None = None
+    uncorrected: Draws | None = None
+    drawn_error: DrawnError | None = None
     sample_stats: xr.Dataset | None = None
     residual_draws: np.ndarray | None = None
     laplace: Laplace | None = None
 
     def rescale(self, factor: float) -> None:
-        """Multiply figures that are linear in ability."""
-        self.deviations = [(places, factor * own) for places, own in self.deviations]
-        for name, power in (
-            ("raw", 1),
-            ("draws", 1),
-            ("model_variance", 2),
-            ("other_variance", 2),
-            ("link_variance", 2),
-        ):
-            if getattr(self, name) is not None:
-                setattr(self, name, getattr(self, name) * factor**power)
+        """Multiply a posterior's figures, which must be linear in ability."""
+        assert self.draws and self.uncorrected and self.drawn_error and self.link_variance is not None
+        self.raw, self.deviations = factor * self.raw, factor * self.deviations
+        self.draws = self.draws._replace(figures=factor * self.draws.figures)
+        self.uncorrected = self.uncorrected._replace(figures=factor * self.uncorrected.figures)
+        self.drawn_error = self.drawn_error._replace(deviations=factor * self.drawn_error.deviations)
+        self.link_variance = factor**2 * self.link_variance
 
     def attributes(self, method: str, seed: int, notes: list[str]) -> dict[str, Any]:
         """What a result's root says about how it was made."""
@@ -68,43 +101,42 @@ class Estimate:
         )
 
 
-def summed(countries: list[Deviations], size: int) -> np.ndarray:
-    """All countries' deviations on the design's whole index."""
-    total = np.zeros((size, countries[0][1].shape[1]))
-    for places, own in countries:
-        total[places] += own
+def summed(parts: Iterable[tuple[np.ndarray, np.ndarray]], size: int) -> np.ndarray:
+    """Deviations on the design's whole index."""
+    parts = list(parts)
+    total = np.zeros((size, parts[0][1].shape[1]))
+    for places, values in parts:
+        total[places] += values
     return total
 
 
-def design_totals(version: Version, country: int, by_student: np.ndarray) -> Deviations:
-    """Deviations of the weighted sum of some values over one country's students.
+class CountryDeviations(NamedTuple):
+    """One country's sampling error: of its summed scores, and of all raw figures by the two ways it reaches them."""
 
-    Values are centred first: in each cycle a replicate's weights are rescaled to the country's total, as the full ones are.
+    places: np.ndarray
+    scores: np.ndarray
+    through_scores: np.ndarray
+    through_mix: np.ndarray
+
+    @property
+    def of_figures(self) -> Deviations:
+        return Deviations(self.places, self.through_scores + self.through_mix)
+
+
+def country_deviations(
+    figures: Figures, country: int, scores: np.ndarray, response: np.ndarray, coefficients: np.ndarray
+) -> CountryDeviations:
+    """From each student's `scores`; `response` is the figures' change for a unit of each score.
+
+    The mix of covariates varies between samples too, and moves the figures with the coefficients held.
     """
-    rows = version.rows[country]
-    weight, weighted = version.weight[rows].astype(by_student.dtype), np.empty_like(by_student)
-    for start, stop in pairwise([0, *np.flatnonzero(np.diff(version.cycle[rows])) + 1, len(rows)]):
-        values, own = by_student[start:stop], weight[start:stop]
-        weighted[start:stop] = (values - own @ values / own.sum()) * own[:, None]
-    return version.data.design.deviations(version.students[rows], weighted)
-
-
-def figure_deviations(
-    problem: Problem, country: int, record_scores: np.ndarray, response: np.ndarray, coefficients: np.ndarray
-) -> Deviations:
-    """One country's deviations of all raw figures; `response` is their change for a unit of each score.
-
-    Further columns of `response` give further columns of deviations.
-    """
-    figures, record = problem.figures, problem.sample.patterns[country].record_of_student
-    moved = np.flatnonzero(response.any(axis=0))
-    if len(moved) < len(response):
-        record_scores, response = record_scores @ response[:, moved], np.eye(response.shape[1])[moved]
-    places, totals = design_totals(problem.version, country, record_scores[record])
-    deviations = totals @ response
-    if problem.sample.regressions[country].names:
+    version, own = figures.version, figures.of_country(country)
+    rows, factor = version.rows[country], figures.bias_factors(country)
+    places, totals = version.deviations(rows, scores)
+    through_scores = totals @ response
+    through_scores[:, own] = version.deviations(rows, scores @ response[:, own], factor=factor)[1]
+    through_mix = np.zeros_like(through_scores)
+    if figures.regressions[country].names:
         influence = figures.composition_influence(coefficients, country)
-        deviations[:, np.flatnonzero(figures.country_of == country)] += design_totals(
-            problem.version, country, influence
-        )[1]
-    return places, deviations
+        through_mix[:, own] = version.deviations(rows, influence, factor=factor)[1]
+    return CountryDeviations(places, totals.astype(float), through_scores, through_mix)

@@ -11,14 +11,15 @@ import xarray as xr
 from bayesirt.data.assessment import Assessment
 from bayesirt.errors import FitError, InputError, listing
 from bayesirt.inference.estimate import Estimate
-from bayesirt.inference.item_fit import flags, item_fit
-from bayesirt.inference.link_error import invariant_link_error
+from bayesirt.inference.flagging import Flags
+from bayesirt.inference.invariance import add_invariance_errors
 from bayesirt.inference.linking import linked_estimate
 from bayesirt.inference.ml import Calibration, calibrate, fit_countries, two_step_estimate
-from bayesirt.inference.tree import result_tree
+from bayesirt.inference.tree import empty_notes, result_tree
+from bayesirt.model.calibration_choice import default_calibration
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem, Sample
-from bayesirt.model.regression import read_variables
+from bayesirt.model.regression import read_variables, regression_notes
 from bayesirt.model.version import data_version
 from bayesirt.spec.factors import LEAST_ANSWERS, Spec
 from bayesirt.spec.options import Options
@@ -26,8 +27,6 @@ from bayesirt.spec.trend import TrendSpec
 
 if TYPE_CHECKING:
     from bayesirt.inference.bayes import Posterior
-
-FLAGGING_SPEC = Spec(model="2PL", dif="none", missing="omitted-wrong", items="all", positions="all")
 
 
 class Fit(NamedTuple):
@@ -48,45 +47,56 @@ class Fitter:
         self.data, self.options = data, options
         self.variables = read_variables(data, options.covariates, data.settings.groups)
         self._sample: dict[tuple[str, str, str], Sample] = {}
-        self._calibrations: dict[str, Calibration] = {}
+        self._calibrations: dict[tuple[str, str], Calibration] = {}
+        self._flags: dict[Spec, Flags] = {}
 
     @cached_property
-    def item_fit(self) -> xr.Dataset:
-        """RMSD and MD under the 2PL with no DIF, covariates or fixed items. Every specification's flags come from it."""
-        plain = self
-        if self.variables or self.options.fixed_items:
-            data = replace(self.data, settings=self.data.settings.replace(groups=()))
-            plain = Fitter(data, Options(calibration_sample=self.options.calibration_sample))
-        problem = plain.problem(FLAGGING_SPEC)
-        calibration = plain.calibration(problem)
-        fits = fit_countries(problem, calibration)
-        if not all(fit.converged for fit in (calibration.fit, *fits)):
-            raise FitError("The 2PL from which flags come did not converge.")
-        return item_fit(problem, [fit.at.point for fit in fits], [fit.likelihood.nodes for fit in fits])
+    def _default_calibration(self) -> str:
+        return default_calibration(self.data)
+
+    def _resolved(self, spec: Spec) -> Spec:
+        """With a calibration, and without DIF where one country has nobody to differ from."""
+        alone = len(self.data.countries) == 1 and not self.options.fixed_items
+        calibration = spec.calibration or self._default_calibration
+        return Spec.stored(spec.levels | {"calibration": calibration} | ({"dif": "none"} if alone else {}))
+
+    def flags(self, spec: Spec) -> Flags:
+        """The fit from which flags come: all answers, with no DIF or covariates, under the 2PL or the fixed items."""
+        model = spec.model if self.options.fixed_items else "2PL"
+        flagging = Spec(model=model, dif="none", calibration=self._resolved(spec).calibration)
+        if flagging not in self._flags:
+            plain = self
+            if self.variables:
+                data = replace(self.data, settings=self.data.settings.replace(groups=()))
+                plain = Fitter(data, self.options.replace(covariates=()))
+            problem = plain.problem(flagging)
+            calibration = plain.calibration(problem)
+            fits = fit_countries(problem, calibration)
+            if not all(fit.converged for fit in (calibration.fit, *fits)):
+                raise FitError(f"The {model} from which flags come did not converge.")
+            self._flags[flagging] = Flags(problem, fits)
+        return self._flags[flagging]
 
     def problem(self, spec: Spec) -> Problem:
         spec.check(self.data)
-        # With one country there is nobody to differ from.
-        alone = len(self.data.countries) == 1 and not self.options.fixed_items
-        spec = Spec.stored([*(spec.levels | {"dif": "none"}).values()]) if alone else spec
-        over = flags(self.item_fit, spec.cutoff) if spec.cutoff else None
+        spec = self._resolved(spec)
+        flags = self.flags(spec) if spec.cutoff else None
         if spec.version not in self._sample:
             self._sample = {spec.version: Sample(data_version(self.data, *spec.version), self.variables, self.options)}
             self._calibrations = {}
         sample = self._sample[spec.version]
         flagged = np.zeros(sample.version.answers.shape, bool)
-        if over is not None:
-            flagged = over.reindex(item=sample.version.item_names, fill_value=False).values & (
-                sample.version.answers > 0
-            )
+        if flags and spec.cutoff:
+            flagged = (flags.rmsd(sample.version.items) > spec.cutoff) & (sample.version.answers > 0)
         problem = Problem(sample, spec, flagged)
         problem.check_links()
         return problem
 
     def calibration(self, problem: Problem) -> Calibration:
-        if problem.spec.model not in self._calibrations:
-            self._calibrations[problem.spec.model] = calibrate(problem)
-        return self._calibrations[problem.spec.model]
+        key = problem.spec.model, problem.spec.calibration
+        if key not in self._calibrations:
+            self._calibrations[key] = calibrate(problem)
+        return self._calibrations[key]
 
     def posterior(self, problem: Problem) -> "Posterior":
         from bayesirt.inference.bayes import Posterior  # PyMC takes seconds to import, and ML does not need it
@@ -96,33 +106,34 @@ class Fitter:
     def estimate(
         self, problem: Problem, method: str, rng: np.random.Generator, *, self_check: bool, brief: bool
     ) -> Estimate:
-        if method != "ml":
-            return self.posterior(problem).estimate(method, rng, self_check=self_check, brief=brief)
-        return (linked_estimate if problem.spec.dif_everywhere else two_step_estimate)(
-            problem, self.calibration(problem)
-        )
-
-    def link_error(self, spec: Spec) -> xr.Dataset:
-        """For a specification whose intervals do not hold it."""
-        problem = self.problem(spec)
-        return problem.figures.labelled(invariant_link_error(problem, self.calibration(problem)))
+        spec = problem.spec
+        problem.figures.small_samples  # noqa: B018 - made here, and not by each thread that first needs them
+        if method == "ml":
+            estimate = (linked_estimate if spec.dif_everywhere else two_step_estimate)(
+                problem, self.calibration(problem)
+            )
+        else:
+            estimate = self.posterior(problem).estimate(method, rng, self_check=self_check, brief=brief)
+        if not spec.dif_everywhere:
+            add_invariance_errors(problem, estimate, self.flags(spec) if spec.cutoff else None)
+        return estimate
 
     def fit(self, spec: Spec, method: str, seed: int, *, brief: bool = False, self_check: bool = True) -> Fit:
         """The result, converged or not: the tree's attributes say which."""
         problem, rng = self.problem(spec), generator(seed, spec, method)
         estimate = self.estimate(problem, method, rng, self_check=self_check, brief=brief)
         tree = result_tree(problem, estimate, rng, brief=brief)
-        notes = list(problem.version.notes)
+        notes = [*problem.version.notes, *regression_notes(problem.sample.regressions, problem.countries)]
+        notes += empty_notes(tree["summary"].to_dataset())
         if problem.spec.cutoff:
-            thin = self.item_fit["answers"].where(
-                (self.item_fit["answers"] > 0) & (self.item_fit["answers"] < LEAST_ANSWERS)
-            )
-            if cells := [":".join(cell) for cell in thin.to_series().dropna().index]:
+            answers = self.flags(spec).item_fit["answers"].to_series()
+            if cells := [":".join(cell) for cell in answers.index[(answers > 0) & (answers < LEAST_ANSWERS)]]:
                 notes.append(
                     f"{len(cells)} cell(s) with under {LEAST_ANSWERS} answers were not flagged: {listing(cells, 4)}."
                 )
         tree.attrs = spec.levels | estimate.attributes(method, seed, notes)
         tree.attrs |= {
+            "calibration": problem.spec.calibration,
             "scale": problem.figures.scale.label,
             "sampling_error": self.data.design.label,
             "students": len(problem.version.students),

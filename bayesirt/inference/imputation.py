@@ -167,7 +167,9 @@ def impute(
         of_schools = (terms == terms[first[school]]).all(axis=0)
         sizes = members @ np.eye(stratum.max() + 1)[stratum]
         school_weight = members @ weight / sizes.sum(axis=1)
-        between = _Level(terms[first][:, of_schools], acts[of_schools], school_weight, np.zeros(len(first), int))
+        # Strata of whole schools, such as cycles, differ between schools too.
+        school_stratum = stratum[first] * (stratum == stratum[first[school]]).all()
+        between = _Level(terms[first][:, of_schools], acts[of_schools], school_weight, school_stratum)
     within = _Level(terms[:, ~of_schools], acts[~of_schools], weight, stratum)
 
     ability, surplus = np.zeros((students, domains)), np.full(students, -np.inf)
@@ -191,8 +193,9 @@ def impute(
         if step >= patience * WARM_UP and (step + 1) % (patience * THINNING) == 0:
             draws.append(ability.copy())
         if school is not None:
-            information = np.tensordot(sizes, within.precisions, 1) + between.precisions[0]
-            pulled = members @ times_precision(ability - within.predicted) + between.predicted @ between.precisions[0]
+            prior = between.precisions[school_stratum]
+            information = np.tensordot(sizes, within.precisions, 1) + prior
+            pulled = members @ times_precision(ability - within.predicted) + np.matvec(prior, between.predicted)
             drawn = pulled[..., None] + np.linalg.cholesky(information) @ rng.standard_normal((*pulled.shape, 1))
             means = np.linalg.solve(information, drawn)[..., 0]
             between.update(means, rng)

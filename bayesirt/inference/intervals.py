@@ -3,15 +3,12 @@
 import numpy as np
 from scipy.special import stdtrit
 
+MOST_DF = 1e4
 
-def degrees_of_freedom(deviations: np.ndarray, variance: np.ndarray, most: np.ndarray | float) -> np.ndarray:
-    """Satterthwaite's degrees of freedom for a `variance` whose sampled part is the deviations' sum of squares.
 
-    A sum of k squared normals has about k = 3 (sum d^2)^2 / sum d^4 - 2; it is less where a few units dominate.
-    """
-    sampled = np.square(deviations).sum(axis=0)
-    own = np.clip(3 * sampled**2 / np.maximum(np.square(np.square(deviations)).sum(axis=0), 1e-300) - 2, 1, most)
-    return np.minimum(own * np.maximum(variance / np.maximum(sampled, 1e-12), 1) ** 2, 1e4)
+def degrees_of_freedom(variance: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
+    """Satterthwaite's: the variance squared, over the sum of v^2 / df of its estimated parts."""
+    return np.clip(variance**2 / np.maximum(uncertainty, 1e-100), 1, MOST_DF)
 
 
 def interval(

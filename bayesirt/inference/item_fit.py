@@ -1,13 +1,15 @@
 """Item fit by country: RMSD and MD between each curve and the answers, and the flags that follow."""
 
+from typing import NamedTuple
+
 import numpy as np
 import xarray as xr
 
+from bayesirt.inference.ml import NUDGE
 from bayesirt.likelihood.grid import grid_need
-from bayesirt.likelihood.group import GroupLikelihood
+from bayesirt.likelihood.group import Evaluation, GroupLikelihood
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
-from bayesirt.spec.factors import LEAST_ANSWERS
 
 # One flipped flag can move a mean by 2 points, and a squared gap is rougher than a likelihood.
 FINER = 3.0
@@ -15,23 +17,61 @@ FINER = 3.0
 ABILITIES, LEAST_SHOWN = np.arange(-3, 3.1, 0.75), 3
 
 
+class _Curves(NamedTuple):
+    """By item and node: the expected and observed share of the top score, and the students behind the second."""
+
+    expected: np.ndarray
+    observed: np.ndarray
+    students: np.ndarray
+    density: np.ndarray  # the population's, by node
+
+    @classmethod
+    def at(cls, likelihood: GroupLikelihood, at: Evaluation) -> "_Curves":
+        share = np.arange(at.probabilities.shape[1]) / likelihood.layout.top_score[:, None]
+        students = at.counts.sum(axis=1)
+        expected = np.einsum("isq,is->iq", at.probabilities, share)
+        observed = np.einsum("isq,is->iq", at.counts, share) / np.maximum(students, 1e-300)
+        offset = (likelihood.nodes - at.mean[:, None]) / np.exp(at.log_sd)[:, None]
+        density = likelihood.patterns.run_weight / np.exp(at.log_sd) @ np.exp(-(offset**2) / 2)
+        return cls(expected, observed, students, density / density.sum())
+
+    @property
+    def gap(self) -> np.ndarray:
+        return np.where(self.students > 0, self.observed - self.expected, 0)
+
+    @property
+    def rmsd(self) -> np.ndarray:
+        return np.sqrt(self.gap**2 @ self.density)
+
+
+def _on_fine_grid(coarse: GroupLikelihood, point: np.ndarray) -> GroupLikelihood:
+    return coarse.on(grid_need(coarse, coarse.evaluate(point)).finer(FINER).nodes())
+
+
 def _one_country(coarse: GroupLikelihood, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each item's RMSD, its MD, and its expected and observed curves."""
-    likelihood = coarse.on(grid_need(coarse, coarse.evaluate(point)).finer(FINER).nodes())
-    at, nodes = likelihood.evaluate(point), likelihood.nodes
-    share = np.arange(at.probabilities.shape[1]) / likelihood.layout.top_score[:, None]
-    students = at.counts.sum(axis=1)
-    expected = np.einsum("isq,is->iq", at.probabilities, share)
-    observed = np.einsum("isq,is->iq", at.counts, share) / np.maximum(students, 1e-300)
-    gap = np.where(students > 0, observed - expected, 0)
-    offset = (nodes - at.mean[:, None]) / np.exp(at.log_sd)[:, None]
-    density = likelihood.patterns.run_weight / np.exp(at.log_sd) @ np.exp(-(offset**2) / 2)
+    likelihood = _on_fine_grid(coarse, point)
+    curves, nodes = _Curves.at(likelihood, likelihood.evaluate(point)), likelihood.nodes
     # Linear interpolation as a matrix, by node and ability.
     between = np.maximum(1 - np.abs(ABILITIES - nodes[:, None]) / (nodes[1] - nodes[0]), 0)
-    near = students @ between * (ABILITIES[1] - ABILITIES[0]) / (nodes[1] - nodes[0])
+    near = curves.students @ between * (ABILITIES[1] - ABILITIES[0]) / (nodes[1] - nodes[0])
     shown = (near >= LEAST_SHOWN) & (nodes[0] <= ABILITIES) & (nodes[-1] >= ABILITIES)
-    curves = np.where(shown, [expected @ between, observed @ between], np.nan)
-    return np.sqrt(gap**2 @ density / density.sum()), gap @ density / density.sum(), curves
+    plotted = np.where(shown, [curves.expected @ between, curves.observed @ between], np.nan)
+    return curves.rmsd, curves.gap @ curves.density, plotted
+
+
+def rmsd_derivatives(coarse: GroupLikelihood, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's RMSD's derivatives by the weight of each record, and by each coefficient of the regression."""
+    likelihood = _on_fine_grid(coarse, point)
+    at, scores = likelihood.evaluate(point, by_record=True), likelihood.patterns.scores
+    curves = _Curves.at(likelihood, at)
+    # A record moves the observed curve at a node by its posterior there x (score - observed) / students.
+    kernel = curves.density * curves.gap / np.maximum(curves.rmsd[:, None] * curves.students, 1e-200)
+    by_record = scores / likelihood.layout.top_score * (at.sums.posterior @ kernel.T)
+    by_record -= at.sums.posterior @ (kernel * curves.observed).T
+    nudged = point + NUDGE * np.eye(len(point))[likelihood.layout.used.size :]
+    moved = np.array([_Curves.at(likelihood, likelihood.evaluate(other)).rmsd for other in nudged])
+    return by_record * (scores >= 0), (moved - curves.rmsd) / NUDGE
 
 
 def item_fit(problem: Problem, points: list[np.ndarray], nodes: list[np.ndarray]) -> xr.Dataset:
@@ -49,8 +89,3 @@ def item_fit(problem: Problem, points: list[np.ndarray], nodes: list[np.ndarray]
         },
         {"country": problem.countries, "item": problem.version.item_names, "ability": ABILITIES},
     )
-
-
-def flags(fit: xr.Dataset, cutoff: float) -> xr.DataArray:
-    """Cells over the cutoff. Chance alone passes it in small cells, so those are never flagged."""
-    return (fit["rmsd"] > cutoff) & (fit["answers"] >= LEAST_ANSWERS)

@@ -1,62 +1,49 @@
-"""Link error, the error from the choice of items, by a jackknife over units."""
+"""Link error, the error from the choice of items: a jackknife over units, less the sampling noise in it."""
+
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from bayesirt.inference.ml import Calibration, fit_countries
-from bayesirt.inference.optimise import Freedom
-from bayesirt.likelihood.group import GroupLikelihood
-from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
 from bayesirt.model.version import Version
 
 MOST_GROUPS = 60
-# Steps use the information of all units, so they fall short, never overshoot, and end within 0.03 SE.
-MOST_STEPS, SETTLED = 500, 1e-3
 
 
 def jackknife_groups(version: Version) -> np.ndarray:
-    """The group in which each item is left out: its unit, or every so many units if there are very many."""
-    return version.units[0] % MOST_GROUPS
+    """The group in which each item is left out: its unit, or every so many units if there are very many.
 
-
-def jackknife_covariance(left_out: np.ndarray) -> np.ndarray:
-    """From one row of estimates for each group left out."""
-    centred = left_out - left_out.mean(axis=0)
-    return centred.T @ centred * (1 - 1 / len(left_out))
-
-
-def without_each_group(
-    likelihood: GroupLikelihood, start: np.ndarray, group: np.ndarray, never: np.ndarray
-) -> np.ndarray:
-    """The regression's coefficients with items fixed and each group of items left out in turn; NaN if they do not settle."""
-    column = Freedom.of(likelihood, np.zeros_like(likelihood.layout.used), True).column
-    at, free = likelihood.evaluate(start, by_record=True, muted=never), column >= 0
-    inverse = np.linalg.pinv(likelihood.curvature(at, column, scores=False).observed)
-    found = np.full((group.max() + 1, free.sum()), np.nan)
-    for one in range(len(found)):
-        point = start.copy()
-        for _ in range(MOST_STEPS):
-            gradient = likelihood.evaluate(point, muted=never | (group == one)).gradient[free]
-            point[free] += (step := inverse @ gradient)
-            if step @ gradient < SETTLED:
-                found[one] = point[free]
-                break
-    return found
-
-
-def invariant_link_error(problem: Problem, calibration: Calibration) -> np.ndarray:
-    """Each figure's link error in points, for a model whose unflagged items are taken as invariant.
-
-    Flagged items link nothing, so they stay out. It is NaN if some country rests on a single unit.
+    Groups have the same numbers in every version of the data.
     """
-    group, fits = jackknife_groups(problem.version), fit_countries(problem, calibration)
-    linking = (problem.version.answers > 0) & ~problem.flagged
-    if min(len(set(group[own])) for own in linking) < 2:
-        return np.full(len(problem.figures.kind), np.nan)
+    return pd.factorize(version.data.dataset["unit"].values)[0][version.items] % MOST_GROUPS
 
-    def refits(country: int) -> np.ndarray:
-        return without_each_group(fits[country].likelihood, fits[country].at.point, group, problem.flagged[country])
 
-    by_country = in_threads(refits, range(len(fits)))
-    points = problem.figures.points(problem.figures.raw(np.hstack(by_country)))
-    return np.sqrt(jackknife_covariance(points).diagonal())
+def has_link_error(problem: Problem) -> bool:
+    """It needs something to link to, and two groups of linking items in every country."""
+    linking, group = (problem.version.answers > 0) & ~problem.flagged, jackknife_groups(problem.version)
+    if len(linking) == 1:
+        linking = linking & problem.is_fixed
+    return min(len(set(group[items])) for items in linking) > 1
+
+
+class Jackknife(NamedTuple):
+    """Some figures' `deviations` by group left out, and the part of their covariance that is students' sampling noise."""
+
+    deviations: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(cls, left_out: np.ndarray, noise: np.ndarray) -> "Jackknife":
+        """From a row of estimates for each group, and the sum of the sampling covariances of the rows' changes."""
+        share = 1 - 1 / len(left_out)
+        return cls((left_out - left_out.mean(axis=0)) * np.sqrt(share), noise * share)
+
+    def mapped(self, matrix: np.ndarray) -> "Jackknife":
+        """Of linear functions of the figures, one a row."""
+        return Jackknife(self.deviations @ matrix.T, matrix @ self.noise @ matrix.T)
+
+    def net(self) -> np.ndarray:
+        """The deviations, shrunk so that each figure's sum of squares loses its noise. The SE holds that already."""
+        gross = np.square(self.deviations).sum(axis=0)
+        return self.deviations * np.sqrt(np.clip(1 - self.noise.diagonal() / np.maximum(gross, 1e-300), 0, 1))

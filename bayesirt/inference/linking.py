@@ -6,9 +6,17 @@ import numpy as np
 
 from bayesirt.data.links import unlinked
 from bayesirt.errors import FitError, listing
-from bayesirt.inference.estimate import Deviations, Estimate, figure_deviations
-from bayesirt.inference.link_error import jackknife_covariance, jackknife_groups
-from bayesirt.inference.ml import Calibration, coefficients_of, described, fit_countries
+from bayesirt.inference.estimate import CountryDeviations, Estimate, country_deviations, summed
+from bayesirt.inference.link_error import Jackknife, jackknife_groups
+from bayesirt.inference.ml import (
+    Calibration,
+    coefficients_of,
+    described,
+    dif_errors,
+    fit_countries,
+    responses,
+    student_scores,
+)
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
 from bayesirt.likelihood.threads import in_threads
@@ -81,9 +89,10 @@ class _Link:
 
     def __init__(self, problem: Problem, estimate: Estimate, fits: list[Maximum]) -> None:
         self.problem, self.fits, self.national = problem, fits, coefficients_of(fits)
-        slope, (departure, error) = estimate.items[0, :, SLOPE], estimate.dif
+        slope, departure = estimate.items[0, :, SLOPE], estimate.dif[0]
+        error = np.array([fit.likelihood.split(fit.spread(np.sqrt(fit.inverse.diagonal())))[0] for fit in fits])
         self.slopes = np.maximum(slope + departure[..., SLOPE], LEAST_SLOPE)
-        anchored = ~np.isnan(problem.fixed[:, DIFFICULTY])
+        anchored = problem.is_fixed
         usable = error[..., DIFFICULTY] > 0
         by_intercept = usable / (TYPICAL_DIF**2 + error[..., DIFFICULTY] ** 2)
         self.tables = {DIFFICULTY: TwoWay(departure[..., DIFFICULTY], by_intercept, -slope, anchored)}
@@ -133,7 +142,7 @@ class _Link:
 def linked_estimate(problem: Problem, calibration: Calibration) -> Estimate:
     """Linked national calibrations, with sampling deviations and the link error of a jackknife over units."""
     fits, figures = national_calibrations(problem, calibration), problem.figures
-    estimate = described(problem, calibration, fits, np.empty(0), [])
+    estimate = described(problem, calibration, fits, np.empty(0), np.empty(0))
     link = _Link(problem, estimate, fits)
     links, derivatives = link.solve()
     coefficients = link.coefficients(links, link.national)
@@ -141,29 +150,35 @@ def linked_estimate(problem: Problem, calibration: Calibration) -> Estimate:
     nudges = np.eye(links.size).reshape(-1, *links.shape)
     by_link = derivative(lambda moved: figures.raw(link.coefficients(moved, link.national)), links, nudges)
     units = derivative(lambda moved: link.coefficients(links, moved), link.national, np.ones_like(link.national))
-    by_national = figures.jacobian(coefficients) * units
+    direct = responses(figures, fits, figures.jacobian(coefficients) * units)
 
-    def deviations(country: int) -> Deviations:
+    def deviations(country: int) -> tuple[CountryDeviations, np.ndarray]:
+        """Of the figures, and of the links."""
         fit = fits[country]
-        own = fit.spread(fit.inverse)[problem.layout.used.size :]
-        response = (by_national[:, figures.starts[country] : figures.starts[country + 1]] @ own).T
-        response += fit.inverse @ (link.responses(derivatives, country).reshape(links.size, -1).T @ by_link)
-        return figure_deviations(problem, country, fit.curvature.scores, response, coefficients)
+        of_links = fit.inverse @ link.responses(derivatives, country).reshape(links.size, -1).T
+        response = direct[country] + of_links @ by_link
+        sampled = country_deviations(figures, country, student_scores(fit), response, coefficients)
+        return sampled, sampled.scores @ of_links
 
-    estimate.deviations = in_threads(deviations, range(len(fits)))
+    sampled, of_links = zip(*in_threads(deviations, range(len(fits))), strict=True)
+    size = problem.version.design.size
+    estimate.deviations = summed((own.of_figures for own in sampled), size)
+    line = summed(zip((own.places for own in sampled), of_links, strict=True), size).reshape(size, *links.shape)
+    for country, fit in enumerate(fits):
+        origin, log_unit = line[:, DIFFICULTY, country], line[:, SLOPE, country]
+        estimate.dif[1, country] = dif_errors(fit, sampled[country], calibration, origin, log_unit)
 
     group = jackknife_groups(problem.version)
-    if not group.max():
+    if len(set(group)) < 2:
         raise FitError("A link error needs at least two units of items.")
-    left_out, moved = zip(*(link.solve(group != one, own_only=True) for one in range(group.max() + 1)), strict=True)
-    covariance = jackknife_covariance(np.reshape(left_out, (len(left_out), -1)))
-    # The jackknife also sees the national parameters' sampling noise, which the deviations already hold.
+    left_out, moved = zip(*(link.solve(group != one, own_only=True) for one in np.unique(group)), strict=True)
     noise, moves = np.zeros(links.shape), np.stack(moved, axis=1) - np.einsum("kcci->kci", derivatives)[:, None]
     for country, fit in enumerate(fits):
-        changes = link.responses(moves, country)
-        noise[:, country] = (changes @ fit.inverse * changes).sum(axis=(1, 2)) * (1 - 1 / len(left_out))
-    real = np.sqrt(np.clip(1 - noise.ravel() / np.maximum(covariance.diagonal(), 1e-300), 0, 1))
-    estimate.other_variance = estimate.link_variance = by_link.T @ (real[:, None] * covariance * real) @ by_link
+        changes = link.responses(moves, country) @ (sampled[country].scores @ fit.inverse).T
+        noise[:, country] = np.square(changes).sum(axis=(1, 2))
+    net = Jackknife.of(np.reshape(left_out, (len(left_out), -1)), np.diag(noise.ravel())).net() @ by_link
+    estimate.other_variance = estimate.link_variance = net.T @ net
+    estimate.link_df = len(left_out) - 1
     estimate.diagnostics["link_units"] = len(left_out)
     slopes = estimate.items[0, :, SLOPE] + estimate.dif[0, ..., SLOPE]
     on_common_scale = slopes * np.exp(-links[SLOPE, :, None])

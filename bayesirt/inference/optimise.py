@@ -31,7 +31,12 @@ class Freedom(NamedTuple):
 
     @classmethod
     def of(
-        cls, likelihood: GroupLikelihood, items: np.ndarray, terms: np.ndarray | bool, same: np.ndarray | None = None
+        cls,
+        likelihood: GroupLikelihood,
+        items: np.ndarray,
+        terms: np.ndarray | bool,
+        same: np.ndarray | None = None,
+        category_bound: float = CATEGORY_BOUND,
     ) -> "Freedom":
         """Free the marked items' entries and terms. A common slope is one parameter.
 
@@ -51,7 +56,7 @@ class Freedom(NamedTuple):
         for_terms = np.where(np.arange(likelihood.terms.shape[1]) < cut, INTERCEPT_BOUND, LOG_SD_BOUND)
         for place, values in enumerate(regressors.T, start=1):
             if len(np.unique(values)) <= 3:
-                for_terms[place] = CATEGORY_BOUND / np.ptp(values)
+                for_terms[place] = category_bound / np.ptp(values)
         lower, upper = (
             np.concatenate([np.tile(bound, len(items)), sign * for_terms])[entries]
             for sign, bound in zip((-1, 1), _item_bounds(layout), strict=True)

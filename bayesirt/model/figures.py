@@ -17,7 +17,9 @@ from scipy.linalg import block_diag
 
 from bayesirt.data import columns
 from bayesirt.likelihood.threads import in_threads
-from bayesirt.model.regression import Regression, Variable, distinct_rows
+from bayesirt.model.empty import Empty
+from bayesirt.model.few_schools import LEAST_SCHOOLS, CountrySample, SmallSample, of_sd
+from bayesirt.model.regression import LEAST_FOR_OWN_SD, Regression, Variable, distinct_rows
 from bayesirt.model.scale import PointScale
 from bayesirt.model.version import Version
 
@@ -121,16 +123,56 @@ class Figures:
             )  # fmt: skip
         return Moments(*(_padded(arrays) for arrays in zip(*each, strict=True)))
 
+    def of_country(self, country: int) -> np.ndarray:
+        """The places of a country's figures."""
+        return np.flatnonzero(self.country_of == country)
+
+    def mean_and_sd_of(self, country: int) -> list[int]:
+        """The places of a whole country's mean and SD."""
+        return [country, len(self.populations) + country]
+
+    @cached_property
+    def samples(self) -> list[CountrySample]:
+        return in_threads(lambda rows: CountrySample.of(self.version, rows), self.version.rows)
+
+    @cached_property
+    def small_samples(self) -> list[list[SmallSample]]:
+        """For each country, and each of its figures."""
+        return in_threads(self._small_samples, range(self.countries))
+
+    def _small_samples(self, country: int) -> list[SmallSample]:
+        sample, terms = self.samples[country], self.regressions[country].for_mean
+        members = [population.members for population in self.populations if population.country == country]
+        means = [sample.of_means([mask], np.ones(1)) for mask in members]
+        coefficients = len(self.of_country(country)) - 2 * len(means)
+        return [*means, *map(of_sd, means), *sample.of_coefficients(terms, range(1, 1 + coefficients))]
+
+    def bias_factors(self, country: int) -> np.ndarray:
+        """By student and each of the country's figures: what undoes the shrinkage of the student's residual."""
+        by_unit = np.column_stack([figure.factor for figure in self.small_samples[country]])
+        return by_unit[self.samples[country].units.unit]
+
+    def _by_figure(self, name: str) -> np.ndarray:
+        values = [getattr(figure, name) for country in self.small_samples for figure in country]
+        return np.array(values)[np.argsort(np.argsort(self.country_of, kind="stable"))]
+
     @cached_property
     def design_degrees_of_freedom(self) -> np.ndarray:
-        """Of each figure's sampling variance. An SD's rests on squares, whose heavier tails cost it up to half."""
-        version = self.version
-        rows = [version.rows[country][members] for country, _, members in self.populations]
-        design = version.data.design
-        own = np.array(
-            in_threads(lambda one: design.degrees_of_freedom(version.students[one], version.weight[one]), rows)
-        )
-        return np.concatenate([own, np.maximum(own / 2, np.minimum(own, 5)), own[self.country_of[2 * len(own) :]]])
+        """Of the part of each figure's sampling variance that comes from its own country."""
+        return self._by_figure("df")
+
+    @cached_property
+    def empty(self) -> np.ndarray:
+        """Why the data do not measure each figure, or its error."""
+        reasons = np.where(self._by_figure("schools") < LEAST_SCHOOLS, Empty.FEW_SCHOOLS, Empty.NOTHING)
+        for place, population in enumerate(self.populations if "group_sd" in self.kind else ()):
+            if population.group and population.members.sum() < LEAST_FOR_OWN_SD:
+                reasons[len(self.populations) + place] = Empty.SMALL_GROUP
+        if (country := self.scale.fixed_country) is not None:
+            places = self.mean_and_sd_of(country)
+            matched = np.where(reasons[places], reasons[places], Empty.MATCHED)
+            reasons[places] = matched if self.scale.official else Empty.FIXED_BY_SCALE
+        return reasons
 
     def raw(self, coefficients: np.ndarray) -> np.ndarray:
         slopes = coefficients[..., [term[2] for term in self._terms]] / [term[3] for term in self._terms]
@@ -152,10 +194,15 @@ class Figures:
         mean, log_sd, slopes = np.split(raw, [len(self.populations), 2 * len(self.populations)], axis=-1)
         return np.concatenate([origin + unit * mean, unit * np.exp(log_sd), unit * slopes], axis=-1)
 
+    def by_scale(self, points: np.ndarray) -> np.ndarray:
+        """d figure in points / d the scale's mean (first row) and SD."""
+        is_mean = np.char.endswith(self.kind, "_mean")
+        return np.array([is_mean, (points - is_mean * self.scale.mean) / self.scale.sd])
+
     def composition_influence(self, coefficients: np.ndarray, country: int) -> np.ndarray:
         """How each student moves the country's raw figures through the mix of covariates, coefficients held fixed."""
         regression, weight = self.regressions[country], self.version.weight[self.version.rows[country]]
-        own = np.flatnonzero(self.country_of == country)
+        own = self.of_country(country)
         influence = np.zeros((len(weight), len(own)))
         if not regression.names:
             return influence

@@ -62,18 +62,29 @@ class Sample:
         return weight * (np.count_nonzero(weight) / weight.sum())
 
     @cached_property
-    def _pooled_patterns(self) -> Patterns:
-        """The calibration's: one population."""
-        version, scores, weight = self.version, self.version.scores, self.calibration_weight
-        if not weight.all():
-            scores, weight = scores[weight > 0], weight[weight > 0]
-            if (lost := (scores < 0).all(axis=0)).any():
-                raise FitError(f"Nobody in the calibration sample was given {listing(version.item_names[lost])}.")
-        return tabulate(scores, version.top_score, weight, np.zeros(len(weight), np.int64), version.tree)
+    def _calibration_patterns(self) -> dict[str, Patterns]:
+        return {}
 
-    def pooled_likelihood(self, layout: ItemLayout) -> GroupLikelihood:
-        patterns = self._pooled_patterns
-        return GroupLikelihood(patterns, layout, np.ones((len(patterns.student_of_run), 2)), 1, STARTING_NODES)
+    def calibration_likelihood(self, layout: ItemLayout, calibration: str) -> tuple[GroupLikelihood, np.ndarray]:
+        """The likelihood of all countries' answers, and each country's regressors for its mean and its log SD.
+
+        Under `pooled` there is only an intercept. Under `concurrent`, countries' effects sum to zero.
+        """
+        version, weight, countries = self.version, self.calibration_weight, len(self.version.rows)
+        used = np.s_[:] if weight.all() else weight > 0
+        terms, population = np.ones((countries, 1)), np.zeros_like(version.country[used])
+        if calibration == "concurrent":
+            effects = np.vstack([np.eye(countries - 1), -np.ones(countries - 1)])
+            terms, population = np.hstack([terms, effects]), version.country[used]
+        if calibration not in self._calibration_patterns:
+            scores = version.scores[used]
+            if not weight.all() and (lost := (scores < 0).all(axis=0)).any():
+                raise FitError(f"Nobody in the calibration sample was given {listing(version.item_names[lost])}.")
+            patterns = tabulate(scores, version.top_score, weight[used], population, version.tree)
+            self._calibration_patterns[calibration] = patterns
+        patterns = self._calibration_patterns[calibration]
+        by_run = np.tile(terms[population[patterns.student_of_run]], 2)
+        return GroupLikelihood(patterns, layout, by_run, terms.shape[1], STARTING_NODES), terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +172,11 @@ class Problem:
             table[:, SLOPE] = np.nanmax(table[:, SLOPE])
         return table
 
+    @property
+    def is_fixed(self) -> np.ndarray:
+        """Which items have published values."""
+        return ~np.isnan(self.fixed[:, DIFFICULTY])
+
     @cached_property
     def starting_items(self) -> np.ndarray:
         return np.where(np.isnan(self.fixed), starting_items(self.layout, self.version.mean_score), self.fixed)
@@ -170,8 +186,7 @@ class Problem:
         shared = self.version.answers * ~self.flagged
         lost = unlinked(shared)
         if self.options.fixed_items:
-            anchors = ~np.isnan(self.fixed[:, DIFFICULTY])
-            lost = unlinked(np.vstack([shared, anchors * (shared.sum() + 1)]))
+            lost = unlinked(np.vstack([shared, self.is_fixed * (shared.sum() + 1)]))
         if len(lost):
             raise FitError(
                 f"No item links {listing(self.countries[lost])} to the rest: all that could are flagged or left out."

@@ -1,5 +1,6 @@
 """The latent regression's terms: covariates and groups as numbers, country by country."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress, pairwise
@@ -9,7 +10,7 @@ import pandas as pd
 
 from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
-from bayesirt.errors import InputError
+from bayesirt.errors import InputError, listing
 
 MOST_CATEGORIES = 100
 # The SD of a smaller group can collapse to 0, so such a group shares the reference group's residual SD.
@@ -17,6 +18,8 @@ LEAST_FOR_OWN_SD = 30
 # Surveys code a missing value as 9, 97, 9999, -99 and the like. One this many SDs beyond all other values is refused.
 MISSING_CODES = {10**digits - less for digits in range(1, 10) for less in range(1, 6)}
 CODE_GAP = 4
+# The share of a term's SD that the earlier terms leave unexplained. Under the first it is left out; under the second, named.
+COLLINEAR, NEARLY_COLLINEAR = 0.01, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,21 +125,35 @@ class Regression:
     sd_names: tuple[str, ...]
     spreads: np.ndarray
     prior: np.ndarray
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, variables: Sequence[Variable], students: np.ndarray, weight: np.ndarray) -> "Regression":
-        """Terms that are constant in this country, or follow from earlier ones, are left out."""
+        """Terms that are constant in this country, or all but follow from earlier ones, are left out and named."""
         share = weight / weight.sum()
         kept, basis = [np.ones(len(students))], np.sqrt(share)[:, None]
-        names, spreads, in_sd = [], [], [True]
+        names: list[str] = []
+        spreads, in_sd, notes = [], [True], []
         for variable in variables:
             for name, values in variable.terms(students, weight).items():
                 centred = values - share @ values
                 spread = np.sqrt(share @ centred**2)
                 rest = np.sqrt(share) * centred
                 rest -= basis @ (basis.T @ rest)
-                if np.ptp(centred) == 0 or np.linalg.norm(rest) < 1e-6 * spread:
+                if np.ptp(centred) == 0:
+                    notes.append(f"'{name}' is constant, so it was left out")
                     continue
+                if (unexplained := np.linalg.norm(rest) / spread) < NEARLY_COLLINEAR:
+                    slopes = np.linalg.lstsq(np.sqrt(share)[:, None] * np.column_stack(kept), np.sqrt(share) * centred)[
+                        0
+                    ]
+                    others = listing(f"'{other}'" for other in compress(names, np.abs(slopes[1:]) > 0.1 * spread))
+                    outcome = (
+                        "it was left out" if unexplained < COLLINEAR else "their coefficients are hard to tell apart"
+                    )
+                    notes.append(f"'{name}' is nearly or wholly collinear with {others}, so {outcome}")
+                    if unexplained < COLLINEAR:
+                        continue
                 basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
                 kept.append(centred / spread)
                 names.append(name)
@@ -144,11 +161,21 @@ class Regression:
                 in_sd.append(variable.is_group and int(np.count_nonzero(values)) >= LEAST_FOR_OWN_SD)
         terms = np.column_stack(kept)
         prior = distinct_rows(terms) if names else np.zeros(len(students), np.int64)
-        return cls(terms, terms[:, in_sd], tuple(names), tuple(compress(names, in_sd[1:])), np.array(spreads), prior)
+        sd_names = tuple(compress(names, in_sd[1:]))
+        return cls(terms, terms[:, in_sd], tuple(names), sd_names, np.array(spreads), prior, tuple(notes))
 
     @property
     def terms(self) -> np.ndarray:
         return np.hstack([self.for_mean, self.for_sd])
+
+
+def regression_notes(regressions: Sequence[Regression], countries: Sequence[str] | np.ndarray) -> list[str]:
+    """The regressions' notes as sentences, each with the countries that it holds for."""
+    where = defaultdict(list)
+    for regression, country in zip(regressions, countries, strict=True):
+        for note in regression.notes:
+            where[note].append(country)
+    return [f"In {listing(names)}, {note}." for note, names in where.items()]
 
 
 def distinct_rows(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """From the latent scale to points. The arithmetic runs on NumPy arrays and on PyTensor variables."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
-from bayesirt.errors import InputError
+from bayesirt.model.official_scale import OfficialScale
 from bayesirt.spec.options import Options
 
 
@@ -21,12 +20,16 @@ def mixture(mean: Any, variance: Any, share: Any) -> tuple[Any, Any]:
 
 @dataclass(frozen=True, eq=False)
 class PointScale:
-    """Gives the mixture of the countries, weighted by `share`, a `mean` and `sd`; with no shares, theta = 0 and 1."""
+    """Gives the mixture of the countries, weighted by `share`, a `mean` and `sd`; with no shares, theta = 0 and 1.
+
+    On a matched scale that mean and SD are estimates, which `official` describes.
+    """
 
     mean: float
     sd: float
     share: np.ndarray | None
     label: str
+    official: OfficialScale | None = None
 
     @classmethod
     def of(cls, data: Assessment, options: Options) -> "PointScale":
@@ -43,10 +46,15 @@ class PointScale:
         if not scale.match:
             label = f"mean {scale.mean:g} and SD {scale.sd:g} over {whom}; this is not the official scale"
             return cls(scale.mean, scale.sd, share, label)
-        mean, sd = _official_moments(data, scale.columns(data), share)
-        return cls(
-            mean, sd, share, f"mean {mean:.1f} and SD {sd:.1f} over {whom}, matching the official plausible values"
-        )
+        official = OfficialScale.of(data, scale.columns(data), share)
+        mean, sd = map(float, official.moments.mean(axis=0))
+        label = f"mean {mean:.1f} and SD {sd:.1f} over {whom}, matching the official plausible values"
+        return cls(mean, sd, share, label, official)
+
+    @property
+    def fixed_country(self) -> int | None:
+        """The country that alone sets the scale, so that no answer moves its mean or SD."""
+        return int(self.share.argmax()) if self.share is not None and self.share.max() == 1 else None
 
     def line(self, mean: Any, log_sd: Any, xp: ModuleType = np) -> tuple[Any, Any]:
         """The points at ability 0 and per unit of ability, from the countries' means and log SDs."""
@@ -54,16 +62,3 @@ class PointScale:
             return self.mean + 0 * mean[..., :1], self.sd + 0 * mean[..., :1]
         centre, spread = mixture(mean, xp.exp(2 * log_sd), self.share)
         return self.mean - self.sd * centre / spread, self.sd / spread
-
-
-def _official_moments(data: Assessment, names: Sequence[str], share: np.ndarray) -> tuple[float, float]:
-    values = np.column_stack([columns.numbers(data.background[name]) for name in names])
-    # Cycles differ in their number of plausible values.
-    values = values[:, np.isfinite(values).any(axis=0)] if np.isfinite(values).any() else values
-    weight = data.dataset["weight"].values * np.isfinite(values).all(axis=1)
-    totals = np.bincount(data.country_index, weight)
-    if (totals[share > 0] == 0).any():
-        raise InputError(f"The plausible values {names[0]}, ... are empty for {data.countries[totals == 0][0]}.")
-    weight = weight * (share / np.where(totals > 0, totals, 1))[data.country_index]
-    mean, sd = mixture(np.nan_to_num(values).T, 0, weight)
-    return float(mean.mean()), float(sd.mean())

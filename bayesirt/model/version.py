@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from numba import njit
 
 from bayesirt.data.assessment import Assessment
+from bayesirt.data.design import Design
 from bayesirt.errors import FitError, listing
 from bayesirt.likelihood.patterns import ItemTree, item_tree
 from bayesirt.spec.factors import LAST_POSITION, SCORED_WRONG
@@ -15,7 +17,10 @@ from bayesirt.spec.factors import LAST_POSITION, SCORED_WRONG
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    """`students` and `items` are places in `data`. A score is -1 where there is no answer to use."""
+    """`students` and `items` are places in `data`. A score is -1 where there is no answer to use.
+
+    `within` is a larger data set that holds these students, if deviations are to lie on the index of its design.
+    """
 
     data: Assessment
     students: np.ndarray
@@ -23,6 +28,7 @@ class Version:
     scores: np.ndarray
     top_score: np.ndarray
     notes: tuple[str, ...]
+    within: Assessment | None = None
 
     @property
     def item_names(self) -> np.ndarray:
@@ -54,6 +60,38 @@ class Version:
             self.country * (self.cycle.max() + 1) + self.cycle,
         )
         return weight * np.bincount(sample)[sample] / np.bincount(sample, weight)[sample]
+
+    @property
+    def design(self) -> Design:
+        return (self.within or self.data).design
+
+    @cached_property
+    def sampled(self) -> np.ndarray:
+        """Each student's place in the design."""
+        if self.within is None:
+            return self.students
+        whole, part = (
+            pd.MultiIndex.from_arrays([data.dataset["cycle"].values, data.dataset["row"].values])
+            for data in (self.within, self.data)
+        )
+        return whole.get_indexer(part)[self.students]
+
+    def deviations(
+        self, rows: np.ndarray, values: np.ndarray, weight: np.ndarray | None = None, factor: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Places on the design's index, and deviations there, of the weighted sums of one country's values.
+
+        Values are centred first: in each cycle a replicate's weights are rescaled to the country's total, as the full
+        ones are. Then they are multiplied by `factor`, if there is one.
+        """
+        weight = (self.weight[rows] if weight is None else weight).astype(values.dtype)
+        weighted = np.empty_like(values)
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(self.cycle[rows])) + 1, len(rows)]):
+            cycle = slice(start, stop)
+            mean = weight[cycle] @ values[cycle] / max(weight[cycle].sum(), 1e-30)
+            np.subtract(values[cycle], mean, out=weighted[cycle])
+        weighted *= weight[:, None] if factor is None else weight[:, None] * factor
+        return self.design.deviations(self.sampled[rows], weighted)
 
     @cached_property
     def answers(self) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from bayesirt.errors import InputError
+from bayesirt.model.empty import SET_BY_SCALE, Empty, in_words
 from bayesirt.multiverse.pool import Pool
 
 PARAMETERS = ("mean", "sd")
@@ -35,28 +36,58 @@ def by_parameter(table: Callable[[str], pd.DataFrame], after: str = "country") -
     return pd.concat(tables, ignore_index=True)
 
 
+def present(pooled: pd.DataFrame) -> pd.DataFrame:
+    """Without the groups and terms that a country lacks."""
+    return pooled[pooled["composite"].notna() | (pooled["note"] != "")]
+
+
+def generalised(pool: Pool, name: str, *pairs: np.ndarray) -> pd.DataFrame:
+    """The columns about the domain that the items sample: for each country, or for the differences of `pairs`."""
+    names = {"total_se": "generalised_se", "lower": "generalised_lower", "upper": "generalised_upper"}
+    names |= {"probability_above": "generalised_probability"} if pairs else {}
+    if pool.generalised is None:
+        return pd.DataFrame(np.nan, range(len(pairs[0] if pairs else pool.countries)), list(names.values()))
+    table = pool.generalised.spread(name).describe(None, *pairs) if pairs else pool.generalised.describe(name)
+    table = table[list(names)].rename(columns=names)
+    return table if pairs else table.where(pd.Series(pool.empty(name) < Empty.MATCHED), axis=0)
+
+
 def _rank(values: np.ndarray) -> np.ndarray:
     return (-values).argsort(axis=-1).argsort(axis=-1) + 1
+
+
+def _rank_quantiles(pool: Pool | None, name: str, estimate: np.ndarray) -> list[pd.Series]:
+    """The median and the 95% interval. A country without draws stays at its estimate, and has neither."""
+    draws = pool.draws(name) if pool else np.nan * estimate[None]
+    is_drawn = pd.Series(np.isfinite(draws).all(axis=0))
+    drawn = _rank(np.where(is_drawn, draws, estimate))
+    quantiles = np.quantile(drawn, [0.5, 0.025, 0.975], axis=0, method="inverted_cdf")
+    return [pd.Series(values).where(is_drawn) for values in quantiles]
 
 
 def ranks(pool: Pool) -> pd.DataFrame:
     """Rank 1 is the highest. `min` and `max` are over specifications; the interval adds sampling error."""
 
     def table(parameter: str) -> pd.DataFrame:
-        estimate = pool.statistic(f"country_{parameter}", "estimate")
-        by_spec, drawn = _rank(estimate), _rank(pool.draws(f"country_{parameter}"))
-        lower, median, upper = np.quantile(drawn, [0.025, 0.5, 0.975], axis=0, method="inverted_cdf")
+        name = f"country_{parameter}"
+        estimate, empty = pool.statistic(name, "estimate"), pool.empty(name)
+        by_spec, composite = _rank(estimate), pool.weights @ estimate
+        median, lower, upper = _rank_quantiles(pool, name, composite)
+        _, generalised_lower, generalised_upper = _rank_quantiles(pool.generalised, name, composite)
         return pd.DataFrame(
             {
                 "country": pool.countries,
                 "among": len(pool.countries),
                 "reference": np.nan if pool.reference is None else by_spec[pool.reference],
-                "composite": _rank(pool.weights @ estimate),
+                "composite": _rank(composite),
                 "min": by_spec[pool.weights > 0].min(axis=0),
                 "max": by_spec[pool.weights > 0].max(axis=0),
                 "median": median,
                 "lower": lower,
                 "upper": upper,
+                "generalised_lower": generalised_lower,
+                "generalised_upper": generalised_upper,
+                "note": in_words(empty * ~np.isin(empty, SET_BY_SCALE)),
             }
         )
 
@@ -66,24 +97,20 @@ def ranks(pool: Pool) -> pd.DataFrame:
 def differences(pool: Pool) -> pd.DataFrame:
     """`country` less `versus`, for every ordered pair, with the probability that `country` is above."""
     first, second = np.triu_indices(len(pool.countries), 1)
+    swapped = {"country": "versus", "min": "max", "lower": "upper", "generalised_lower": "generalised_upper"}
+    swapped |= {other: name for name, other in swapped.items()}
+    signed = ["reference", "composite", "min", "max", "lower", "upper", "generalised_lower", "generalised_upper"]
+    probabilities = ["probability_above", "generalised_probability"]
 
     def table(parameter: str) -> pd.DataFrame:
-        half = pool.spread(f"country_{parameter}").describe(pool.reference, first, second)[
-            [*_BRIEF, "probability_above"]
-        ]
-        half = pd.DataFrame({"country": pool.countries[first], "versus": pool.countries[second]}).join(half)
-        mirror = half.rename(
-            columns={
-                "country": "versus",
-                "versus": "country",
-                "min": "max",
-                "max": "min",
-                "lower": "upper",
-                "upper": "lower",
-            }
+        name = f"country_{parameter}"
+        pooled = pool.spread(name).describe(pool.reference, first, second)
+        half = pd.DataFrame({"country": pool.countries[first], "versus": pool.countries[second]}).join(
+            [pooled[[*_BRIEF, "probability_above"]], generalised(pool, name, first, second), pooled["note"]]
         )
-        mirror[["reference", "composite", "min", "max", "lower", "upper"]] *= -1
-        mirror["probability_above"] = 1 - half["probability_above"]
+        mirror = half.rename(columns=swapped)
+        mirror[signed] *= -1
+        mirror[probabilities] = 1 - half[probabilities]
         return pd.concat([half, mirror]).sort_values(["country", "versus"])
 
     return by_parameter(table, after="versus")
@@ -93,19 +120,19 @@ def groups(pool: Pool) -> pd.DataFrame:
     """Each subgroup's figures, and each gap `group` less `versus` within a country, with their joint design covariance."""
     if "group_mean" not in pool.names:
         return pd.DataFrame(
-            columns=["country", "variable", "group", "versus", "parameter", *_BRIEF, "probability_above"]
+            columns=["country", "variable", "group", "versus", "parameter", *_BRIEF, "probability_above", "note"]
         )
 
     def table(parameter: str) -> pd.DataFrame:
         name = f"group_{parameter}"
-        own = pool.describe(name).dropna(subset="composite")
+        own = present(pool.describe(name))
         own[["variable", "group"]] = own["group"].str.split("=", n=1, expand=True)
         keys = own[["country", "variable", "group"]]
         pairs = keys.reset_index().merge(keys.reset_index(), on=["country", "variable"], suffixes=("", "_versus"))
         pairs = pairs[pairs["index"] > pairs["index_versus"]].reset_index(drop=True)
         gaps = pool.spread(name).describe(pool.reference, pairs["index"].to_numpy(), pairs["index_versus"].to_numpy())
         both = pd.concat([own.assign(versus=""), pairs.rename(columns={"group_versus": "versus"}).join(gaps)])
-        return both[["country", "variable", "group", "versus", *_BRIEF, "probability_above"]].sort_values(
+        return both[["country", "variable", "group", "versus", *_BRIEF, "probability_above", "note"]].sort_values(
             "country", kind="stable"
         )
 
@@ -115,8 +142,8 @@ def groups(pool: Pool) -> pd.DataFrame:
 def coefficients(pool: Pool) -> pd.DataFrame:
     """The latent regression's, in points for a unit of each term."""
     if "coefficient" not in pool.names:
-        return pd.DataFrame(columns=["country", "term", *_BRIEF])
-    return pool.describe("coefficient").dropna(subset="composite")[["country", "term", *_BRIEF]]
+        return pd.DataFrame(columns=["country", "term", *_BRIEF, "note"])
+    return present(pool.describe("coefficient"))[["country", "term", *_BRIEF, "note"]]
 
 
 def percentiles(pool: Pool, levels: Sequence[float]) -> pd.DataFrame:
@@ -133,10 +160,13 @@ def shares_above(pool: Pool, cuts: Sequence[float]) -> pd.DataFrame:
 
 def _of_normal(pool: Pool, name: str, values: Sequence[float], function: Callable[..., np.ndarray]) -> pd.DataFrame:
     mean, sd = (pool.draws(f"country_{parameter}").astype(float) for parameter in PARAMETERS)
+    empty = pool.empty("country_mean")
+    empty = np.where(empty >= Empty.FIXED_BY_SCALE, empty, Empty.NOTHING)
     tables = []
     for value in values:
         draws = function(mean, sd, value)
         lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
         statistics = {"estimate": draws.mean(axis=0), "se": draws.std(axis=0, ddof=1), "lower": lower, "upper": upper}
-        tables.append(pd.DataFrame({"country": pool.countries, name: value} | statistics))
+        statistics = {key: np.where(empty, np.nan, column) for key, column in statistics.items()}
+        tables.append(pd.DataFrame({"country": pool.countries, name: value, **statistics, "note": in_words(empty)}))
     return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)

@@ -32,7 +32,7 @@ def variance_components(
     """Root variance components by country and on average, raw and net of sampling noise.
 
     `estimate` and `deviations` belong to the `fitted` combinations of levels. The two-way fit fills in the others;
-    a component that it cannot determine is NaN.
+    a component that it cannot determine is NaN. So are those of a country without estimates, which the average omits.
     """
     cells = {cell: place for place, cell in enumerate(product(*levels.values()))}
     present, bases = [cells[cell] for cell in fitted], _bases(levels)
@@ -50,8 +50,9 @@ def variance_components(
         raw = np.square(contrasts @ estimate).sum(axis=0) / len(cells)
         if np.abs(basis.T @ undetermined).max(initial=0) > 1e-8:
             raw = raw * np.nan
+        raw[np.isnan(estimate).any(axis=0)] = np.nan
         net = raw - (contrasts.T @ contrasts * noise).sum(axis=(1, 2)) / len(cells)
-        raw, net = (np.sqrt(np.maximum(np.append(values.mean(), values), 0)) for values in (raw, net))
+        raw, net = (np.sqrt(np.maximum(np.append(pd.Series(values).mean(), values), 0)) for values in (raw, net))
         tables.append(
             pd.DataFrame({"country": ["all", *countries], "component": component, "srvc": raw, "srvc_net": net})
         )

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import xarray as xr
 from bayesirt.data.assessment import Part
 from bayesirt.multiverse.pool import Pool
 from bayesirt.multiverse.store import FACTS, Key
-from bayesirt.spec.factors import Spec
+from bayesirt.spec.factors import Spec, combinations_of
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,11 @@ class Plan:
     @property
     def specs(self) -> list[Spec]:
         """The reference comes first."""
-        return [Spec.stored(levels) for levels in product(*self.levels.values())]
+        return list(combinations_of(self.levels))
 
     @property
     def reference(self) -> Spec:
-        return Spec.stored([levels[0] for levels in self.levels.values()])
+        return next(combinations_of(self.levels))
 
     def facts(self, part: Part) -> Key:
         return Key(FACTS, part, self.reference)

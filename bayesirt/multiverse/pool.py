@@ -3,95 +3,43 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtr, ndtri, stdtrit
+
+from bayesirt.multiverse.spread import Spread
 
 MOST_POOLED_DRAWS = 40_000
-
-
-class Spread(NamedTuple):
-    """Some figures across specifications, with what any linear contrast of them needs."""
-
-    weights: np.ndarray  # spec, summing to 1
-    estimate: np.ndarray  # spec, figure
-    df: np.ndarray  # spec, figure
-    within: np.ndarray  # spec, figure, figure: each specification's own covariance
-    sampling: np.ndarray  # figure, figure: the composite's sampling covariance
-    chance: np.ndarray  # figure, figure: the mean sampling covariance of specification less composite
-
-    def describe(
-        self, reference: int | None, first: np.ndarray, second: np.ndarray | None = None, *, is_sd: bool = False
-    ) -> pd.DataFrame:
-        """A row for each figure in `first`, or for each difference `first` - `second`."""
-
-        def variance(covariance: np.ndarray) -> np.ndarray:
-            own = covariance[..., first, first]
-            return np.maximum(
-                own if second is None else own + covariance[..., second, second] - 2 * covariance[..., first, second], 0
-            )
-
-        estimate, df, weights = self.estimate[:, first], self.df[:, first], self.weights
-        if second is not None:
-            estimate, df = estimate - self.estimate[:, second], np.minimum(df, self.df[:, second])
-        within, sampling = variance(self.within), variance(self.sampling)
-        composite = weights @ estimate
-        model = weights @ (estimate - composite) ** 2
-        net = np.maximum(model - variance(self.chance), 0)
-        # Normals as wide as the t intervals, so that a pool of one returns that specification's interval.
-        rounded, index = np.unique(np.round(np.nan_to_num(df, nan=1), 6), return_inverse=True)
-        width = np.maximum(np.sqrt(within), 1e-9) * (stdtrit(rounded, 0.975) / ndtri(0.975))[index]
-        if is_sd and second is None:
-            lower, upper = (
-                np.exp(_quantile(weights, np.log(estimate), width / estimate, level)) for level in (0.025, 0.975)
-            )
-        else:
-            lower, upper = (_quantile(weights, estimate, width, level) for level in (0.025, 0.975))
-        missing = np.full(len(first), np.nan)
-        table = {
-            "n_specs": int((weights > 0).sum()),
-            "reference": missing if reference is None else estimate[reference],
-            "reference_se": missing if reference is None else np.sqrt(within[reference]),
-            "composite": composite,
-            "composite_se": np.sqrt(sampling),
-            "min": estimate[weights > 0].min(axis=0),
-            "max": estimate[weights > 0].max(axis=0),
-            "model_error": np.sqrt(model),
-            "model_error_net": np.sqrt(net),
-            "error_ratio": np.sqrt(model / np.where(sampling > 1e-12, sampling, np.nan)),
-            "total_se": np.sqrt(weights @ within + model),
-            "total_se_net": np.sqrt(sampling + net),
-            "lower": lower,
-            "upper": upper,
-        }
-        return pd.DataFrame(table | ({} if second is None else {"probability_above": weights @ ndtr(estimate / width)}))
-
-
-def _quantile(weights: np.ndarray, centres: np.ndarray, widths: np.ndarray, level: float) -> np.ndarray:
-    """Of a mixture of normals, by bisection between its components' own quantiles."""
-    own = centres + ndtri(level) * widths
-    low, high = own.min(axis=0), own.max(axis=0)
-    for _ in range(18):
-        middle = (low + high) / 2
-        below = weights @ ndtr((middle - centres) / widths) < level
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return (low + high) / 2
+COUNTRY_FIGURES = ["country_mean", "country_sd"]
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Converged fits with their weights. `reference` is the reference specification's place, if it is among them."""
+    """Converged fits with their weights. `reference` is the reference specification's place, if it is among them.
+
+    `with_link` adds to each fit the link error that it does not hold already.
+    """
 
     fits: Sequence[xr.DataTree]
     weights: np.ndarray
     reference: int | None
+    with_link: bool = False
 
     @classmethod
     def of(cls, tree: xr.DataTree) -> "Pool":
         return cls([tree], np.ones(1), 0)
+
+    @cached_property
+    def generalised(self) -> "Pool | None":
+        """The pool for claims about the domain that the items sample: the fits to all items, with their link errors."""
+        if "generalised" in self.fits[0].children:
+            return Pool.of(self.fits[0]["generalised"])
+        weights = self.weights * [fit.attrs.get("items") == "all" for fit in self.fits]
+        if not weights.any() or "generalised_se" not in self._groups["summary"][0].indexes["statistic"]:
+            return None
+        kept = np.flatnonzero(weights)
+        return Pool([self.fits[place] for place in kept], weights[kept] / weights.sum(), None, with_link=True)
 
     @cached_property
     def _groups(self) -> dict[str, list[xr.Dataset]]:
@@ -100,6 +48,8 @@ class Pool:
     @cached_property
     def names(self) -> list[str]:
         """The figures that every fit has."""
+        if self.with_link:
+            return COUNTRY_FIGURES
         return [
             str(name)
             for name in self._groups["summary"][0]
@@ -136,9 +86,23 @@ class Pool:
         return found
 
     def statistic(self, name: str, statistic: str) -> np.ndarray:
-        """One statistic by specification and figure."""
-        row = self._groups["summary"][0].indexes["statistic"].get_loc(statistic)
-        return np.array([values[row] for values in self.values("summary", name)])
+        """One statistic by specification and figure. It is NaN in stored fits that lack it."""
+        summaries, known = np.array(self.values("summary", name)), self._groups["summary"][0].indexes["statistic"]
+        return summaries[:, known.get_loc(statistic)] if statistic in known else np.nan * summaries[:, 0]
+
+    def empty(self, name: str) -> np.ndarray:
+        """Why each figure, or some of its errors, is empty in any of the fits."""
+        return np.nan_to_num(self.statistic(name, "empty")).max(axis=0)
+
+    def _link_deviations(self, name: str) -> list[np.ndarray]:
+        """Each fit's, by unit of items. There are no rows if the fit holds its link error, and NaN if none is known."""
+        found = []
+        for fit, link_error in zip(self.fits, self.statistic(name, "link_error"), strict=True):
+            if self.with_link and "link_deviations" in fit.children:
+                found.append(fit["link_deviations"].variables[name].values)
+            else:
+                found.append(np.full((int(self.with_link and np.isnan(link_error).all()), len(link_error)), np.nan))
+        return found
 
     def composite_deviations(self, name: str) -> np.ndarray:
         """Averaged over specifications within each replicate."""
@@ -151,14 +115,23 @@ class Pool:
     def spread(self, name: str) -> Spread:
         if name not in self._spreads:
             composite, within = self.composite_deviations(name), []
-            for draws, se in zip(self.values("posterior", name), self.statistic(name, "se"), strict=True):
+            # A figure that the scale fixes has no SE, and draws that do not vary. Others without an SE have no draws.
+            errors = np.nan_to_num(self.statistic(name, "se"))
+            for draws, se, link in zip(
+                self.values("posterior", name), errors, self._link_deviations(name), strict=True
+            ):
                 centred = draws - draws.mean(axis=0, dtype=float)
                 scaled = centred * se / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
-                within.append(scaled.T @ scaled)
+                within.append(scaled.T @ scaled + link.T @ link)
             gaps = (own - composite for own in self.values("deviations", name))
             chance = reduce(np.add, (weight * (gap.T @ gap) for weight, gap in zip(self.weights, gaps, strict=True)))
-            estimate, df = (self.statistic(name, statistic) for statistic in ("estimate", "df"))
-            self._spreads[name] = Spread(self.weights, estimate, df, np.array(within), composite.T @ composite, chance)
+            estimate, df = (
+                self.statistic(name, "estimate"),
+                self.statistic(name, "generalised_df" if self.with_link else "df"),
+            )
+            self._spreads[name] = Spread(
+                self.weights, estimate, df, np.array(within), composite.T @ composite, chance, self.empty(name)
+            )
         return self._spreads[name]
 
     def describe(self, name: str) -> pd.DataFrame:
@@ -180,9 +153,12 @@ class Pool:
 
     def draws(self, name: str) -> np.ndarray:
         """The mixture's draws, by draw and figure."""
-        return np.vstack(
-            [own[chosen] for own, chosen in zip(self.values("posterior", name), self._chosen, strict=True)]
-        )
+        drawn, rng = [], np.random.default_rng(0)  # one seed, so that a draw's means and SDs share their link errors
+        for draws, chosen, link in zip(
+            self.values("posterior", name), self._chosen, self._link_deviations(name), strict=True
+        ):
+            drawn.append(draws[chosen] + rng.standard_normal((len(chosen), len(link))) @ link)
+        return np.vstack(drawn)
 
     def tree(self) -> xr.DataTree:
         """The mixture, shaped like one fit. `sample_stats` says which specification each draw came from."""
@@ -194,22 +170,26 @@ class Pool:
             table = self.describe(name)
             dims = list(self.labels(name))
             shape = [len(self._labels[dim]) for dim in dims]
-            summary = np.vstack(
-                [table[["composite", "total_se", "lower", "upper"]].T, self.weights @ self.statistic(name, "df")]
-            )
+            pooled = table[["composite", "total_se", "lower", "upper"]].T
+            summary = np.vstack([pooled, self.weights @ self.spread(name).df, self.empty(name)])
             groups["posterior"][name] = (
                 ("chain", "draw", *dims),
-                self.draws(name)[order].reshape(4, -1, *shape).astype(float),
+                self.draws(name)[order].reshape(4, -1, *shape),
             )
             groups["summary"][name] = ("statistic", *dims), summary.reshape(-1, *shape)
             groups["deviations"][name] = ("replicate", *dims), self.composite_deviations(name).reshape(-1, *shape)
         attrs = {key: self.fits[0].attrs[key] for key in ("method", "scale", "sampling_error")}
-        return xr.DataTree.from_dict(
+        tree = xr.DataTree.from_dict(
             {
                 "/": xr.Dataset(coords=self._labels, attrs=attrs | {"specifications": len(self.fits)}),
                 "posterior": xr.Dataset(groups["posterior"], numbering),
                 "sample_stats": xr.Dataset({"specification": (("chain", "draw"), source[order])}, numbering),
-                "summary": xr.Dataset(groups["summary"], {"statistic": ["estimate", "se", "lower", "upper", "df"]}),
+                "summary": xr.Dataset(
+                    groups["summary"], {"statistic": ["estimate", "se", "lower", "upper", "df", "empty"]}
+                ),
                 "deviations": xr.Dataset(groups["deviations"]),
             }
         )
+        if not self.with_link and "country_mean" in self.names and self.generalised:
+            tree["generalised"] = self.generalised.tree()
+        return tree

@@ -102,7 +102,9 @@ class Results(Stored):
         cycle: str | int | None = None,
     ) -> xr.DataTree:
         """One fit; by default the reference specification's, by the run's first method."""
-        key = Key(method or self._method(None), self._part(domain, cycle), spec or self.plan.reference)
+        # A specification that names no calibration means the run's.
+        spec = Spec.stored(self.plan.reference.levels | (spec.levels if spec else {}))
+        key = Key(method or self._method(None), self._part(domain, cycle), spec)
         if key not in self.plan.fits:
             raise InputError(f"This run has no fit ({key.label}). Its methods are {listing(self.plan.methods)}.")
         return self._converged(key)

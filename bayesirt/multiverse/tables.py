@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesirt.inference.intervals import interval
+from bayesirt.model.empty import SET_BY_SCALE, Empty, in_words
 from bayesirt.multiverse import comparisons
 from bayesirt.multiverse.comparisons import by_parameter
 from bayesirt.multiverse.components import variance_components
@@ -79,8 +81,12 @@ def _estimates(pool: Pool) -> pd.DataFrame:
             name: pool.statistic(f"country_{parameter}", name).ravel()
             for name in ("estimate", "se", "lower", "upper", "mode")
         }
+        empty = pool.statistic(f"country_{parameter}", "empty").ravel()
         return specs[list(FACTORS)].assign(
-            country=np.tile(pool.countries, len(pool.fits)), **statistics, method_used=specs["method_used"]
+            country=np.tile(pool.countries, len(pool.fits)),
+            **statistics,
+            method_used=specs["method_used"],
+            note=in_words(empty * (empty >= Empty.FIXED_BY_SCALE)),
         )
 
     return by_parameter(table)
@@ -93,24 +99,25 @@ def _summary(pool: Pool, facts: xr.DataTree) -> pd.DataFrame:
         for place, size in enumerate(("n_students", "n_schools")):
             own.insert(1 + place, size, pd.array(facts["sample"][size].values, "Int64") if "sample" in facts else pd.NA)
         link = np.nan if pool.reference is None else pool.statistic(name, "link_error")[pool.reference]
-        own.insert(
-            list(own).index("total_se"),
-            "link_error",
-            facts["link_error"][name].values if "link_error" in facts else link,
-        )
-        return own
+        own.insert(list(own).index("total_se"), "link_error", link)
+        note = own.pop("note")
+        return own.join([comparisons.generalised(pool, name), note])
 
     return by_parameter(table)
 
 
 def _components(plan: Plan, pool: Pool) -> pd.DataFrame:
-    fitted = [tuple(fit.attrs[factor] for factor in FACTORS) for fit in pool.fits]
+    fitted = [tuple(fit.attrs[factor] for factor in plan.levels) for fit in pool.fits]
 
     def table(parameter: str) -> pd.DataFrame:
         name = f"country_{parameter}"
-        return variance_components(
-            plan.levels, fitted, pool.statistic(name, "estimate"), pool.values("deviations", name), list(pool.countries)
+        empty = pool.empty(name)
+        estimate = np.where(np.isin(empty, SET_BY_SCALE), np.nan, pool.statistic(name, "estimate"))
+        components = variance_components(
+            plan.levels, fitted, estimate, pool.values("deviations", name), list(pool.countries)
         )
+        notes = in_words(np.append(empty.min(), empty) * (np.append(empty.min(), empty) >= Empty.MATCHED))
+        return components.assign(note=np.take(notes, components.index))
 
     return by_parameter(table, after="")
 
@@ -118,11 +125,16 @@ def _components(plan: Plan, pool: Pool) -> pd.DataFrame:
 def _item_parameters(reference: xr.DataTree) -> pd.DataFrame:
     """The reference specification's international parameters (no country), and each country's departures."""
     tables = [
-        reference["items"][name].to_series().unstack("statistic").dropna().reset_index()
+        reference["items"][name].to_series().unstack("statistic").dropna(subset="estimate").reset_index()
         for name in ("parameters", "dif")
     ]
     table = pd.concat([tables[0].assign(country=""), tables[1][tables[1]["estimate"] != 0]])
-    return table[["country", "item", "parameter", "estimate", "se"]].rename_axis(columns=None)
+    table = table[["country", "item", "parameter", "estimate", "se"]].rename_axis(columns=None)
+    df = reference["items"]["df"].to_series()
+    df[""] = len(df) ** 2 / (1 / df).sum()  # every country's schools bear on an international parameter
+    lower, upper = interval(table["estimate"].to_numpy(), table["se"].to_numpy(), df[table["country"]].to_numpy())
+    note = np.where(table["se"].isna(), "no standard error: fixed, shared or on a bound", "")
+    return table.assign(lower=lower, upper=upper, note=note)
 
 
 def _check(approximate: xr.DataTree, exact: xr.DataTree) -> pd.DataFrame:
@@ -140,6 +152,8 @@ def _check(approximate: xr.DataTree, exact: xr.DataTree) -> pd.DataFrame:
             for fit in (approximate, exact)
         )
         varies = theirs.std(axis=0) > 1e-3
+        if not varies.any():
+            return pd.DataFrame(columns=[*row, "agrees"])  # the scale sets the only figures there are
         ours, theirs = ours[:, varies].astype(float), theirs[:, varies].astype(float)
         gap, ratio = (
             np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0),

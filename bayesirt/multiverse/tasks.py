@@ -4,6 +4,7 @@ import threading
 import traceback
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -88,17 +89,13 @@ def release() -> None:
 
 
 def _facts(fitter: Fitter, reference: Spec) -> xr.DataTree:
-    """Sample sizes, item fit, and the reference specification's link error; the last two where they can be had."""
+    """Sample sizes, and the item fit from which the reference specification's flags come."""
     data = fitter.data
     schools = np.full(len(data.countries), np.nan)
     if data.school_index is not None:
         schools = np.bincount(data.country_index[np.unique(data.school_index, return_index=True)[1]])
     sizes = {"n_students": ("country", np.bincount(data.country_index)), "n_schools": ("country", schools)}
     groups = {"sample": xr.Dataset(sizes, {"country": data.countries})}
-    try:
-        groups["item_fit"] = fitter.item_fit
-        if not reference.dif_everywhere and (len(data.countries) > 1 or fitter.options.fixed_items):
-            groups["link_error"] = fitter.link_error(reference)
-    except FitError:
-        pass  # the fits that need them fail with the same cause, by name
+    with suppress(FitError):  # the fits that need it fail with the same cause, by name
+        groups["item_fit"] = fitter.flags(reference).item_fit
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs={"converged": 1}), **groups})

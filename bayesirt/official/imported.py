@@ -24,13 +24,14 @@ def table(name: str) -> dict[str, Any]:
 
 
 class Selection(Settings):
-    """What to import; an empty list means all."""
+    """What to import; an empty list means all. `calibration` goes into the study's multiverse."""
 
     domains: Names = ()
     countries: Names = ()
     booklets: Names = ()
     mode: Literal["computer", "paper"] | None = None
     partial_credit: Literal["keep", "top-only"] = "keep"
+    calibration: Names = ()
 
     @property
     def letters(self) -> str:

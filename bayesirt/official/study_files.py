@@ -95,6 +95,8 @@ def study_files(cycles: Sequence[Imported], selection: Selection) -> dict[str, b
     if countries == 1 and "female" in covariates:
         data["groups"] = ["female"]
     tables: dict[str, Any] = {"data": data, "multiverse": _multiverse(cycles, countries)}
+    if selection.calibration:
+        tables["multiverse"]["calibration"] = list(selection.calibration)
     if several:
         tables["trend"] = {"covariates": covariates} | {key: cycles[0].rules[key] for key in ("model", "missing")}
     domains = {domain for cycle in cycles for domain in cycle.items["domain"]}

@@ -1,7 +1,7 @@
 """`Spec` and `Multiverse`: one choice for each factor, and every combination of several."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from itertools import product
 from typing import Any
@@ -25,8 +25,11 @@ LEVELS = {
     "missing": tuple(SCORED_WRONG),
     "items": ("all", "half"),
     "positions": ("all", *LAST_POSITION),
+    "calibration": ("pooled", "concurrent"),
 }
 FACTORS = tuple(LEVELS)
+# Where `calibration` is not named, the test's design decides it. It is then empty, and in no label, file name or seed.
+DEFAULTS = {factor: known[0] for factor, known in LEVELS.items() if factor != "calibration"}
 # Chance alone passes an RMSD cutoff in a smaller cell.
 LEAST_ANSWERS = 100
 
@@ -56,22 +59,22 @@ class Spec:
     missing: str
     items: str
     positions: str
+    calibration: str = ""
 
     def __init__(self, **levels: object) -> None:
-        references = {factor: known[0] for factor, known in LEVELS.items()}
-        for factor, level in (references | levels).items():
+        for factor, level in (DEFAULTS | levels).items():
             object.__setattr__(self, factor, level_of(factor, level))
 
     @classmethod
-    def stored(cls, levels: Sequence[str]) -> "Spec":
+    def stored(cls, levels: Mapping[str, str]) -> "Spec":
         """The specification of a stored fit, whose curve need not be known here."""
         spec = object.__new__(cls)
-        spec.__dict__.update(zip(FACTORS, levels, strict=True))
+        spec.__dict__.update(levels)
         return spec
 
     @property
     def levels(self) -> dict[str, str]:
-        return dict(zip(FACTORS, astuple(self), strict=True))
+        return {factor: level for factor, level in zip(FACTORS, astuple(self), strict=True) if level}
 
     @property
     def label(self) -> str:
@@ -108,6 +111,11 @@ class Spec:
             raise InputError("items = 'half' needs at least two units, and these items are all in one.")
 
 
+def combinations_of(levels: Mapping[str, Sequence[str]]) -> Iterator[Spec]:
+    """Every specification of some factors' levels. The reference comes first."""
+    return (Spec.stored(dict(zip(levels, chosen, strict=True))) for chosen in product(*levels.values()))
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Multiverse:
     """Every combination of the given levels. The first level of each factor makes the reference specification."""
@@ -117,10 +125,10 @@ class Multiverse:
     missing: tuple[str, ...]
     items: tuple[str, ...]
     positions: tuple[str, ...]
+    calibration: tuple[str, ...] = ()
 
     def __init__(self, **levels: Any) -> None:
-        references = {factor: known[0] for factor, known in LEVELS.items()}
-        for factor, given in (references | levels).items():
+        for factor, given in (DEFAULTS | levels).items():
             if factor not in LEVELS:
                 raise unknown("factor", factor, FACTORS)
             listed = as_list(given)
@@ -134,14 +142,14 @@ class Multiverse:
 
     @property
     def levels(self) -> dict[str, tuple[str, ...]]:
-        return {factor: getattr(self, factor) for factor in FACTORS}
+        return {factor: levels for factor in FACTORS if (levels := getattr(self, factor))}
 
     @property
     def reference(self) -> Spec:
         return next(iter(self))
 
     def __iter__(self) -> Iterator[Spec]:
-        return (Spec.stored(levels) for levels in product(*self.levels.values()))
+        return combinations_of(self.levels)
 
     def __len__(self) -> int:
         return math.prod(len(levels) for levels in self.levels.values())

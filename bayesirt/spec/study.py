@@ -67,10 +67,10 @@ class Study:
         }
         for factor, given in weights.items():
             for level in given:
-                find(level, self.multiverse.levels[factor], f"level of '{factor}' in this multiverse")
+                find(level, getattr(self.multiverse, factor), f"level of '{factor}' in this multiverse")
         object.__setattr__(self, "weights", weights)
         for factor, given in weights.items():
-            if not any(given.get(level, 1) for level in self.multiverse.levels[factor]):
+            if not any(given.get(level, 1) for level in getattr(self.multiverse, factor) or [""]):
                 raise InputError(f"'weights' gives every level of '{factor}' the weight 0.")
 
     def as_tables(self) -> dict[str, Any]:

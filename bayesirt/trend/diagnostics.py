@@ -31,7 +31,9 @@ def link_difficulty(scalings: Scalings) -> pd.DataFrame:
     the second cycle's. `international` is that figure from international parameters, over the items the country kept.
     """
     panel = scalings.panel
-    national, international = (scalings.tables(parameters, "joint") for parameters in ("national", "international"))
+    national, international = (
+        scalings.tables(parameters, "joint").values for parameters in ("national", "international")
+    )
     rows = []
     for country, tables in zip(panel.data.countries, np.stack([national, international], axis=1), strict=True):
         difficulty = tables[..., DIFFICULTY] / np.nanmean(tables[..., SLOPE], axis=1, keepdims=True)

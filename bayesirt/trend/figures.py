@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 from scipy.linalg import block_diag
 
+from bayesirt.model.few_schools import SmallSample, of_sd
 from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.problem import Sample
 from bayesirt.model.regression import Regression, Variable
@@ -58,6 +59,7 @@ class Projection:
         rows, cycles = version.rows[country], version.data.cycles
         self.weight, cycle = version.weight[rows], version.cycle[rows]
         regression = Regression.of([cycle_variable(version.data), *covariates], version.students[rows], self.weight)
+        self.regression = regression
         self.terms, present = regression.for_mean, np.unique(cycle)
         self.hat = np.linalg.solve((self.terms.T * self.weight) @ self.terms, self.terms.T)
         # Each term's mean in each cycle; times its coefficient, that is what it adds to the cycle's level.
@@ -101,6 +103,24 @@ class Projection:
         return self.contrasts * (self.chosen.max(axis=1, initial=0) > 0)[:, None]
 
 
+class Levels(Figures):
+    """The means and SDs of each cycle, and of each group in it, without the regression's coefficients."""
+
+    @cached_property
+    def _terms(self) -> list[tuple[int, str, int, float]]:
+        return []
+
+    @cached_property
+    def cycle_means(self) -> np.ndarray:
+        """By country, cycle and figure: 1 for that cycle's mean."""
+        names = [f"{CYCLE}={cycle}" for cycle in self.version.data.cycles]
+        picks = np.zeros((self.countries, len(names), len(self.kind)))
+        for place, population in enumerate(self.populations):
+            if population.group in names:
+                picks[population.country, names.index(population.group), place] = 1
+        return picks
+
+
 @dataclass(frozen=True, eq=False)
 class TrendFigures(Figures):
     """What trends in means and in spreads share. `unit` is points for a unit of ability."""
@@ -120,14 +140,9 @@ class TrendFigures(Figures):
     def kind(self) -> np.ndarray:
         return np.full(len(self.country_of), "coefficient")
 
-    @cached_property
-    def design_degrees_of_freedom(self) -> np.ndarray:
-        version = self.version
-        own = [
-            version.data.design.degrees_of_freedom(version.students[rows], version.weight[rows])
-            for rows in version.rows
-        ]
-        return np.take(own, self.country_of)
+    def by_levels(self, levels: Levels, raw: np.ndarray) -> np.ndarray:
+        """How the figures move with errors in the `raw` means and log SDs of each cycle and group (a row each)."""
+        raise NotImplementedError
 
     def points(self, raw: np.ndarray) -> np.ndarray:
         return raw.copy()
@@ -165,6 +180,18 @@ class MeanTrends(TrendFigures):
     def raw(self, coefficients: np.ndarray) -> np.ndarray:
         return coefficients @ self._loadings.T
 
+    def by_levels(self, levels: Levels, raw: np.ndarray) -> np.ndarray:
+        each = zip(self.projections, levels.cycle_means, strict=True)
+        return self.unit * np.vstack([projection.on_levels @ means for projection, means in each]).T
+
+    def _small_samples(self, country: int) -> list[SmallSample]:
+        sample, projection = self.samples[country], self.projections[country]
+        spans, span = np.unique(projection.contrasts, axis=0, return_inverse=True)
+        found = [
+            sample.of_means([projection.cycle == at for at in np.flatnonzero(row)], row[row != 0]) for row in spans
+        ]
+        return [found[place] for place in span]
+
     def composition_influence(self, coefficients: np.ndarray, country: int) -> np.ndarray:
         terms, start = self.regressions[country].for_mean, self.starts[country]
         return self.unit * self.projections[country].influence(terms @ coefficients[start : start + terms.shape[1]])
@@ -175,8 +202,8 @@ class SpreadTrends(TrendFigures):
     """Trends in the SD and in the gaps between groups. The variables make each cycle, and each group in it, a population."""
 
     @cached_property
-    def levels(self) -> Figures:
-        return Figures(self.version, self.variables, self.regressions, self.scale)
+    def levels(self) -> Levels:
+        return Levels(self.version, self.variables, self.regressions, self.scale)
 
     @cached_property
     def _contrasts(self) -> list[dict[str, np.ndarray]]:
@@ -216,6 +243,19 @@ class SpreadTrends(TrendFigures):
 
     def raw(self, coefficients: np.ndarray) -> np.ndarray:
         return self._of_levels(self.levels.raw(coefficients))
+
+    def by_levels(self, levels: Levels, raw: np.ndarray) -> np.ndarray:
+        return derivative(self._of_levels, raw, np.eye(len(raw)))
+
+    def _small_samples(self, country: int) -> list[SmallSample]:
+        populations, found = self.levels.populations, []
+        for weights in self._contrasts[country].values():
+            on_means, on_sds = np.split(weights, 2)
+            contrast = on_means + on_sds
+            members = [populations[place].members for place in np.flatnonzero(contrast)]
+            small_sample = self.samples[country].of_means(members, contrast[contrast != 0])
+            found.append(of_sd(small_sample) if on_sds.any() else small_sample)
+        return found
 
     def composition_influence(self, coefficients: np.ndarray, country: int) -> np.ndarray:
         raw = self.levels.raw(coefficients)

@@ -1,6 +1,5 @@
 """One domain under one choice of item parameters: its latent regressions, its scale and its link errors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -8,13 +7,14 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from bayesirt.errors import FitError
-from bayesirt.inference.estimate import Estimate
-from bayesirt.inference.link_error import jackknife_covariance, jackknife_groups, without_each_group
-from bayesirt.inference.ml import coefficients_of, linearised, record_outcomes
+from bayesirt.inference.estimate import Estimate, summed
+from bayesirt.inference.link_error import Jackknife, jackknife_groups
+from bayesirt.inference.ml import coefficients_of, linearised, record_outcomes, through_items
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
+from bayesirt.inference.sensitivity import Sensitivity
 from bayesirt.likelihood.logits import SLOPE
 from bayesirt.likelihood.threads import in_threads
-from bayesirt.model.figures import Figures
+from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem
 from bayesirt.model.regression import Variable, read_variables
@@ -23,9 +23,9 @@ from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options
 from bayesirt.spec.trend import SPREAD, TrendSpec
 from bayesirt.trend.drift import drifting_hierarchy
-from bayesirt.trend.figures import SEPARATOR, MeanTrends, SpreadTrends, TrendFigures, TrendSample
+from bayesirt.trend.figures import SEPARATOR, Levels, MeanTrends, SpreadTrends, TrendFigures, TrendSample
 from bayesirt.trend.panel import CYCLE, Panel, cycle_variable
-from bayesirt.trend.scaling import Scalings, mean_slope
+from bayesirt.trend.scaling import ItemTables, Scalings, mean_slope
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +41,15 @@ class Linked:
         return self.scalings.panel
 
     @cached_property
+    def _item_tables(self) -> ItemTables:
+        return self.scalings.tables(
+            "national" if self.scaling.parameters == "national" else "international", self.scaling.link
+        )
+
+    @cached_property
     def tables(self) -> np.ndarray:
         """An item without parameters, such as one given only in a special booklet, gets slope 0 and tells nothing."""
-        parameters = "national" if self.scaling.parameters == "national" else "international"
-        return np.nan_to_num(self.scalings.tables(parameters, self.scaling.link))
+        return np.nan_to_num(self._item_tables.values)
 
     def covariates(self, adjustment: str) -> list[Variable]:
         return read_variables(self.panel.data, self.panel.settings.covariates) if adjustment == "conditional" else []
@@ -52,7 +57,7 @@ class Linked:
     def problem(self, adjustment: str, unit: float) -> Problem:
         panel, data = self.panel, self.panel.data
         if adjustment == SPREAD:
-            cycle = cycle_variable(data, is_group=True)
+            cycle = cycle_variable(data)
             groups = read_variables(data, (), data.settings.groups)
             within = [
                 replace(one, values=np.where(one.values == "", "", cycle.values + SEPARATOR + one.values))
@@ -90,81 +95,101 @@ class Linked:
         return self._latent[1]
 
     @property
-    def _levels(self) -> Figures:
+    def _levels(self) -> Levels:
         figures = self._latent[0].figures
         assert isinstance(figures, SpreadTrends)
         return figures.levels
 
     @cached_property
-    def _first_cycle_scale(self) -> tuple[float, str]:
-        fits = self.latent_fits
-        levels, first = self._levels, self.panel.data.cycles[0]
-        raw = levels.raw(coefficients_of(fits))
-        own = np.flatnonzero([population.group == f"{CYCLE}={first}" for population in levels.populations])
-        scale = PointScale.of(self.panel.data.select(cycle=first), self.options)
-        if scale.share is None or len(own) != len(scale.share):
-            raise FitError(f"Some country has no answers left in {first}, on which the scale is set.")
-        return float(scale.line(raw[own], raw[own + len(levels.populations)])[1][0]), f"{scale.label} (set on {first})"
+    def _raw_levels(self) -> np.ndarray:
+        return self._levels.raw(coefficients_of(self.latent_fits))
 
-    @property
+    @cached_property
+    def _scale(self) -> PointScale:
+        return PointScale.of(self.panel.data.select(cycle=self.panel.data.cycles[0]), self.options)
+
+    def _unit_of(self, raw: np.ndarray) -> np.ndarray:
+        """Points for a unit of ability, from the levels' raw figures."""
+        populations, first = self._levels.populations, self.panel.data.cycles[0]
+        own = np.flatnonzero([population.group == f"{CYCLE}={first}" for population in populations])
+        if self._scale.share is None or len(own) != len(self._scale.share):
+            raise FitError(f"Some country has no answers left in {first}, on which the scale is set.")
+        return self._scale.line(raw[..., own], raw[..., own + len(populations)])[1][..., 0]
+
+    @cached_property
     def unit(self) -> float:
         """Points for a unit of ability."""
-        return self._first_cycle_scale[0]
+        return float(self._unit_of(self._raw_levels))
 
     @property
     def scale_label(self) -> str:
-        return self._first_cycle_scale[1]
+        return f"{self._scale.label} (set on {self.panel.data.cycles[0]})"
+
+    def _maximum(self, figures: Figures) -> Estimate:
+        """Some figures of the latent fits, with the items held."""
+        figures.small_samples  # noqa: B018 - made here, and not by each thread that first needs them
+        deviations = summed(
+            (own.of_figures for own in linearised(figures, self.latent_fits)), figures.version.design.size
+        )
+        return Estimate(figures.raw(coefficients_of(self.latent_fits)), deviations)
 
     @cached_property
-    def _level_errors(self) -> tuple[list[np.ndarray], int]:
-        """Each country's link covariance of the cycles' levels, and the fewest units that one rests on."""
+    def _scale_deviations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The levels' deviations through the item parameters, and those of the log of the unit."""
+        raw = self._raw_levels
+        by_items = through_items(self._levels, self.latent_fits, self._item_tables.deviations)
+        # The official values' SD rises and falls with that of the same students here, and leaves the unit as it is.
+        of_first_cycle = by_items if self._scale.official else by_items + self._maximum(self._levels).deviations
+        return by_items, of_first_cycle @ derivative(self._unit_of, raw, np.eye(len(raw))) / self.unit
+
+    def add_scale_error(self, estimate: Estimate, figures: TrendFigures) -> None:
+        """Add the sampling error of what the regression held fixed: the item parameters, and the points for a logit."""
+        by_items, log_unit = self._scale_deviations
+        added = by_items @ figures.by_levels(self._levels, self._raw_levels) + np.outer(log_unit, estimate.raw)
+        estimate.deviations = estimate.deviations + added
+
+    @cached_property
+    def _jackknives(self) -> tuple[list[list[Jackknife]], int]:
+        """For each country, the parts of its cycles' levels' link error; and the fewest units that one rests on."""
         scalings, data = self.scalings, self.panel.data
         if self.scaling.parameters == "national" or len(data.countries) == 1:
-            found = in_threads(
-                lambda own: scalings.drift_covariance(*own), zip(data.countries, scalings.national, strict=True)
-            )
-            units = mean_slope([one.table for one in scalings.national])
-            return [own * (unit / units.mean()) ** 2 for (own, _), unit in zip(found, units, strict=True)], min(
-                count for _, count in found
-            )
-        # With international parameters, a country's DIF on any item that only one cycle gave enters its trend.
-        fits = self.latent_fits
-        group, never = jackknife_groups(self.panel.version), np.zeros(len(self.panel.cycle_of), bool)
-        left_out = np.hstack(
-            in_threads(lambda fit: without_each_group(fit.likelihood, fit.at.point, group, never), fits)
-        )
-        levels = self._levels
-        means = levels.raw(left_out)
-        by_cycle = np.zeros((len(fits), len(means), len(data.cycles)))
-        names = [f"{CYCLE}={cycle}" for cycle in data.cycles]
-        for place, population in enumerate(levels.populations):
-            if population.group in names:
-                by_cycle[population.country, :, names.index(population.group)] = means[:, place]
+            drifts = in_threads(lambda own: scalings.drift(*own), zip(data.countries, scalings.national, strict=True))
+            units = mean_slope([calibration.table for calibration in scalings.national])
+            to_one_scale = (np.eye(len(data.cycles)) * unit / units.mean() for unit in units)
+            parts = [[drift.mapped(matrix)] for drift, matrix in zip(drifts, to_one_scale, strict=True)]
+            return parts, min(len(drift.deviations) for drift in drifts)
+        levels, fits, version = self._levels, self.latent_fits, self.panel.version
+        jacobians = np.hsplit(levels.jacobian(coefficients_of(fits)), levels.starts[1:-1])
+
+        def without_each_unit(country: int) -> Jackknife:
+            """With international parameters, a country's DIF on any item that only one cycle gave enters its trend."""
+            fit, unflagged = fits[country], np.zeros(len(version.items), bool)
+            jacobian = levels.cycle_means[country] @ jacobians[country]
+            sensitivity = Sensitivity(version, country, fit.likelihood, fit.at.point, unflagged, jacobian)
+            return sensitivity.jackknife(jackknife_groups(version))
+
         # Parameters calibrated cycle by cycle absorb the drift that all countries share, so it is added.
-        shared = (
-            scalings.drift_covariance("all countries", scalings.international)[0]
-            if self.scaling.link == "linear"
-            else 0
-        )
-        return [jackknife_covariance(own) + shared for own in by_cycle], len(
-            set(self.panel.version.units[0][self.panel.is_link])
-        )
+        shared = [scalings.drift("all countries", scalings.international)] if self.scaling.link == "linear" else []
+        parts = [[national, *shared] for national in in_threads(without_each_unit, range(len(fits)))]
+        return parts, len(set(version.units[0][self.panel.is_link]))
 
     def add_link_error(self, estimate: Estimate, figures: MeanTrends) -> None:
         """The jackknife's, or the published value where the study gives one."""
-        covariances, units = self._level_errors
-        blocks, published = [], False
-        for projection, covariance in zip(figures.projections, covariances, strict=True):
-            block = self.unit**2 * projection.on_levels @ covariance @ projection.on_levels.T
+        jackknives, units = self._jackknives
+        blocks, is_published = [], []
+        for projection, parts in zip(figures.projections, jackknives, strict=True):
+            deviations = np.vstack([part.mapped(self.unit * projection.on_levels).net() for part in parts])
+            block = deviations.T @ deviations
             for place, (parameter, *span) in enumerate(label.split(SEPARATOR) for label in projection.labels):
                 value = self.panel.settings.published_link_error(self.panel.data.domains[0], *span)
+                is_published.append(parameter == "mean" and value is not None)
                 if parameter == "mean" and value is not None:
                     block[place] = block[:, place] = 0
-                    block[place, place], published = value**2, True
+                    block[place, place] = value**2
             blocks.append(block)
-        estimate.link_variance = block_diag(*blocks)
-        estimate.other_variance = estimate.other_variance + estimate.link_variance
-        if not published:
+        estimate.other_variance = estimate.link_variance = block_diag(*blocks)
+        estimate.link_df = np.where(is_published, np.inf, max(units - 1, 1))
+        if not any(is_published):
             estimate.diagnostics["link_units"] = max(units, 2)
 
     def record(self, estimate: Estimate) -> None:
@@ -181,7 +206,7 @@ class Linked:
         """Trends read off the regression: a posterior, or for `ml` the maximum with an SD for each cycle."""
         problem = self.problem(adjustment, self.unit)
         if method == "ml":
-            return problem.sample.figures, bare_estimate(*linearised(problem, self.latent_fits))  # type: ignore[return-value]
+            return problem.sample.figures, self._maximum(problem.figures)  # type: ignore[return-value]
         from bayesirt.inference.bayes import Posterior  # PyMC takes seconds to import, and ML does not need it
 
         hierarchy = Hierarchy(problem) if problem.tables is not None else drifting_hierarchy(problem, self.panel)
@@ -190,8 +215,3 @@ class Linked:
             # This model's unit of ability is the countries' typical residual SD; the calibration's sets the points.
             estimate.rescale(float(estimate.items[0, :, SLOPE].mean() / mean_slope(self.scalings.international.table)))
         return problem.sample.figures, estimate  # type: ignore[return-value]
-
-
-def bare_estimate(raw: np.ndarray, deviations: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
-    """An estimate of figures alone."""
-    return Estimate(raw, list(deviations), np.empty(0), np.empty(0), [], [], {})

@@ -45,8 +45,9 @@ class Booklets(Variable):
         return terms
 
 
-def cycle_variable(data: Assessment, *, is_group: bool = False) -> Variable:
-    return Variable(CYCLE, data.dataset["cycle"].values, data.cycle_index, is_group)
+def cycle_variable(data: Assessment) -> Variable:
+    """A group, so that every cycle has an SD of its own."""
+    return Variable(CYCLE, data.dataset["cycle"].values, data.cycle_index, is_group=True)
 
 
 def special_booklets(data: Assessment) -> tuple[str, ...]:
@@ -66,7 +67,9 @@ class Panel:
     settings: TrendSettings
 
     @classmethod
-    def of(cls, data: Assessment, settings: TrendSettings, items: str = "all") -> "Panel":
+    def of(
+        cls, data: Assessment, settings: TrendSettings, items: str = "all", within: Assessment | None = None
+    ) -> "Panel":
         plain = data_version(data, settings.missing, "all", "all")
         seen = items_seen(plain.cycle, plain.scores >= 0, len(data.cycles)) > 0
         if items == "link":
@@ -81,6 +84,7 @@ class Panel:
             np.ascontiguousarray(scores[kept]),
             plain.top_score[item],
             plain.notes,
+            within,
         )
         return cls(version, cycle, settings)
 

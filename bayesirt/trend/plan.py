@@ -10,7 +10,7 @@ import xarray as xr
 from bayesirt.data.assessment import Part
 from bayesirt.multiverse.pool import Pool
 from bayesirt.multiverse.store import FACTS, Key
-from bayesirt.spec.trend import NAMED_TRENDS, TrendSpec
+from bayesirt.spec.trend import NAMED_TRENDS, SPREAD, TREND_LEVELS, TrendSpec
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,16 @@ class TrendPlan:
     def facts(self, domain: str) -> Key:
         return Key(FACTS, Part(domain), TrendSpec())
 
-    def pool(self, method: str, domain: str, fit: Callable[[Key], xr.DataTree], *, spread: bool = False) -> Pool | None:
-        """The multiverse's converged fits of means, or of SDs and gaps, equally weighted."""
-        specs = list(dict.fromkeys(spec.scaling if spread else spec for spec in self.pooled))
+    @property
+    def adjustments(self) -> list[str]:
+        """Those of the multiverse, `marginal` first. They answer different questions, so each has its own pool."""
+        return [name for name in TREND_LEVELS["adjustment"] if any(spec.adjustment == name for spec in self.pooled)]
+
+    def pool(self, method: str, domain: str, adjustment: str, fit: Callable[[Key], xr.DataTree]) -> Pool | None:
+        """The multiverse's converged fits of means under one adjustment, or of SDs and gaps, equally weighted."""
+        specs = [spec for spec in self.pooled if spec.adjustment == adjustment]
+        if adjustment == SPREAD:
+            specs = list(dict.fromkeys(spec.scaling for spec in self.pooled))
         fits = {spec: tree for spec in specs if (tree := fit(Key(method, Part(domain), spec))).attrs["converged"]}
         return (
             Pool(list(fits.values()), np.full(len(fits), 1 / len(fits)), 0 if specs[0] in fits else None)

@@ -4,27 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
 from bayesirt.data.assessment import Assessment
-from bayesirt.inference.estimate import Estimate, design_totals
+from bayesirt.inference.estimate import Estimate
 from bayesirt.inference.imputation import Evidence, impute
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.regression import Regression, read_variables
 from bayesirt.model.version import Version
 from bayesirt.trend.figures import LATENT, MeanTrends
-from bayesirt.trend.linked import Linked, bare_estimate
+from bayesirt.trend.linked import Linked
 from bayesirt.trend.panel import cycle_variable
 
 
 class Imputed:
-    """Plausible values in one or more domains, for every student of `data` who answered any of them."""
+    """Plausible values in one or more domains, for every student of `data` who answered any of them.
+
+    The domains' panels hold the students of `data`, or lie within it.
+    """
 
     def __init__(self, data: Assessment, domains: Sequence[Linked], rng: np.random.Generator) -> None:
         self.domains, self.settings = domains, domains[0].panel.settings
-        # The domains' own data sets hold the same students in the same order, less those without answers.
-        keys = _keys(data)
-        places = [keys.get_indexer(_keys(one.panel.data))[one.panel.version.students] for one in domains]
+        places = [one.panel.version.sampled for one in domains]
         students = np.unique(np.concatenate(places))
         nothing = np.empty(0, int)
         self.version = Version(data, students, nothing, np.empty((len(students), 0), np.int8), nothing, ())
@@ -51,13 +51,13 @@ class Imputed:
             terms[-1][answered] = np.array(list(booklets.values())).T if booklets else 0
             acts.append(np.tile(np.arange(len(self.domains)) == place, (len(booklets), 1)))
         school = None if data.school_index is None else pd.factorize(data.school_index[students])[0]
-        one_variance = np.zeros(len(rows), np.int64)
+        cycle = pd.factorize(version.cycle[rows])[0]
         return impute(
             evidence,
             np.hstack(terms),
             weight,
             school,
-            one_variance,
+            cycle,
             self.settings.plausible_values,
             rng,
             np.vstack(acts),
@@ -70,26 +70,19 @@ class Imputed:
         figures = MeanTrends(
             version, [], intercepts, LATENT, linked.unit, self.covariates if adjustment == "conditional" else []
         )
-        starts = np.cumsum([0, *map(len, figures.labels)])
-        estimates, deviations, rest = [], [], []
+        estimates, deviations = [], np.zeros((version.design.size, len(figures.kind)))
         for country, projection in enumerate(figures.projections):
             values = linked.unit * self.draws[country][..., domain]
-            each = projection(values.T)
-            places, own = design_totals(version, country, np.hstack([projection.influence(value) for value in values]))
-            own = own.reshape(len(own), len(values), len(each))
-            scatter = (own - own.mean(axis=1, keepdims=True)).reshape(len(own) * len(values), len(each))
-            rest.append(
-                scatter.T @ scatter / len(values) + (1 + 1 / len(values)) * np.cov(each).reshape(len(each), len(each))
-            )
+            each, count = projection(values.T), len(values)
+            influence = np.hstack([projection.influence(value) for value in values])
+            factor = np.tile(figures.bias_factors(country), count)
+            places, by_value = version.deviations(version.rows[country], influence, factor=factor)
+            by_value = by_value.reshape(len(places), count, len(each))
+            variance = np.square(by_value).sum(axis=0).mean(axis=0) + (1 + 1 / count) * each.var(axis=1, ddof=1)
+            # The values' mean deviations are stretched to hold it all, so that pools and contrasts see the whole of it.
+            mean = by_value.mean(axis=1)
+            stretch = np.sqrt(variance / np.maximum(np.square(mean).sum(axis=0), 1e-300))
+            deviations[np.ix_(places, figures.of_country(country))] = mean * stretch
             estimates.append(each.mean(axis=1))
-            deviations.append(
-                (places, np.pad(own.mean(axis=1), ((0, 0), (starts[country], starts[-1] - starts[country + 1]))))
-            )
-        estimate = bare_estimate(np.concatenate(estimates), deviations)
-        estimate.other_variance = block_diag(*rest)
-        estimate.diagnostics["domains_imputed_together"] = len(self.domains)
-        return figures, estimate
-
-
-def _keys(data: Assessment) -> pd.Index:
-    return pd.MultiIndex.from_arrays([data.dataset["cycle"].values, data.dataset["row"].values])
+        diagnostics = {"domains_imputed_together": len(self.domains)}
+        return figures, Estimate(np.concatenate(estimates), deviations, diagnostics=diagnostics)

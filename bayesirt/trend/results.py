@@ -10,6 +10,7 @@ from bayesirt.errors import FitError, InputError, listing
 from bayesirt.multiverse.results import Stored
 from bayesirt.multiverse.store import Key
 from bayesirt.spec.trend import NAMED_TRENDS, TrendSpec
+from bayesirt.trend.figures import MISSING, OBSERVED
 from bayesirt.trend.plan import TrendPlan
 
 
@@ -39,14 +40,18 @@ class TrendResults(Stored):
             raise InputError(f"This run has no fit ({key.label}).")
         return self._converged(key)
 
-    def pooled(self, method: str | None = None, *, domain: str | None = None) -> xr.DataTree:
-        """The mixture over the trend multiverse, link error included."""
-        pool = self.plan.pool(*self._where(method, domain), self._tree)
+    def pooled(
+        self, method: str | None = None, *, domain: str | None = None, adjustment: str | None = None
+    ) -> xr.DataTree:
+        """The mixture over the trend multiverse, link error included, of the `marginal` (default) or `conditional` cells."""
+        adjustments = self.plan.adjustments
+        adjustment = find(adjustment or adjustments[0], adjustments, "adjustment of this run")
+        pool = self.plan.pool(*self._where(method, domain), adjustment, self._tree)
         if pool is None:
             raise FitError("No fit converged, so there is nothing to pool. See failures().")
         tree = pool.tree()
-        # Covariates' parts belong to the conditional cells alone.
-        return tree.isel(figure=np.flatnonzero(tree["summary"].to_dataset()["trend"][0].notnull().any("country")))
+        # Covariates' parts are no trends.
+        return tree.isel(figure=np.flatnonzero(~tree.dataset.indexes["figure"].str.startswith((OBSERVED, MISSING))))
 
     def trends(self) -> pd.DataFrame:
         """The named trends in the mean."""
@@ -57,7 +62,7 @@ class TrendResults(Stored):
         return self.table("trend_estimates")
 
     def summary(self) -> pd.DataFrame:
-        """Each trend pooled over the multiverse."""
+        """Each trend pooled over the multiverse, marginal and conditional ones apart."""
         return self.table("trend_summary")
 
     def link_correlations(self) -> pd.DataFrame:

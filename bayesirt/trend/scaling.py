@@ -11,44 +11,37 @@ import pandas as pd
 
 from bayesirt.data.links import items_seen, unlinked
 from bayesirt.errors import FitError, listing
-from bayesirt.inference.link_error import jackknife_covariance
+from bayesirt.inference.estimate import Deviations
+from bayesirt.inference.link_error import Jackknife
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.grid import STARTING_NODES
 from bayesirt.likelihood.group import GroupLikelihood
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE
 from bayesirt.likelihood.patterns import tabulate
 from bayesirt.likelihood.threads import in_threads
+from bayesirt.model.calibration_choice import default_calibration
 from bayesirt.model.problem import starting_items
-from bayesirt.model.regression import Regression
+from bayesirt.model.regression import Regression, Variable
+from bayesirt.trend.calibration import REPLICATE_STEP, Calibration
 from bayesirt.trend.panel import CYCLE, Panel, cycle_variable
 
 # Beyond this a difficulty says only that everybody, or nobody, solved the item.
 EXTREME = 8.0
 
 
-class Calibration(NamedTuple):
-    """`seen` marks the columns that these students inform; `population` is their mean and SD."""
+class ItemTables(NamedTuple):
+    """Each country's item table, NaN where it has no parameters, and the deviations of its entries."""
 
-    fit: Maximum
-    regression: Regression
-    seen: np.ndarray
-
-    @property
-    def table(self) -> np.ndarray:
-        return np.where(self.seen[:, None], self.fit.likelihood.split(self.fit.at.point)[0], np.nan)
-
-    @property
-    def population(self) -> tuple[float, float]:
-        coefficients = self.fit.likelihood.split(self.fit.at.point)[1]
-        return coefficients[0], np.exp(coefficients[self.fit.likelihood.mean_terms])
+    values: np.ndarray
+    deviations: list[Deviations]
 
 
-def rescaled(table: np.ndarray, origin: float, unit: float) -> np.ndarray:
-    """The same curves on the scale origin + unit x ability."""
-    table = table.copy()
-    table[:, SLOPE] /= unit
-    table[:, DIFFICULTY] += table[:, SLOPE] * origin
-    return table
+def rescaled(tables: np.ndarray, origin: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """The same curves on the scale origin + unit x ability, for each of a stack of tables."""
+    tables = tables.copy()
+    tables[..., SLOPE] /= unit[:, None]
+    tables[..., DIFFICULTY] += tables[..., SLOPE] * origin[:, None]
+    return tables
 
 
 @dataclass(eq=False)
@@ -71,6 +64,18 @@ class Scalings:
     def _all_rows(self) -> dict[str, np.ndarray]:
         return {"all countries": np.flatnonzero(self.panel.is_ordinary)}
 
+    @cached_property
+    def _populations(self) -> list[Variable]:
+        """What has a mean and an SD of its own: each cycle, and each country if its booklets differ from the others'."""
+        data = self.panel.data
+        countries = Variable("country", data.dataset["country"].values, data.cycle_index, is_group=True)
+        return [cycle_variable(data), *[countries] * (default_calibration(data) == "concurrent")]
+
+    def _places(self, rows: np.ndarray) -> np.ndarray:
+        """Where the design's index holds some students' countries."""
+        version = self.panel.version
+        return np.flatnonzero(np.isin(version.design.country_of_place, version.country[rows]))
+
     def _calibrate(self, name: str, rows: np.ndarray, anchors: np.ndarray | None = None) -> Calibration:
         """Every country weighs the same in every cycle. Without `anchors` the mean is 0, and the slope or the SD is 1."""
         panel, version, layout = self.panel, self.panel.version, self.panel.layout
@@ -78,7 +83,7 @@ class Scalings:
         weight = version.weight[rows]
         if np.ptp(version.country[rows]):
             weight = weight / np.bincount(sample, weight)[sample] * len(rows) / (sample.max() + 1)
-        regression = Regression.of([cycle_variable(panel.data), panel.booklets], version.students[rows], weight)
+        regression = Regression.of([*self._populations, panel.booklets], version.students[rows], weight)
         scores = version.scores[rows]
         patterns = tabulate(scores, version.top_score, weight, regression.prior, version.tree)
         likelihood = GroupLikelihood(
@@ -100,7 +105,7 @@ class Scalings:
         self.fits[name] = maximise(
             likelihood, np.append(start, 0 * terms), freedom, grid_factor=self.grid_factor, scores=False
         )
-        return Calibration(self.fits[name], regression, seen)
+        return Calibration(panel, rows, weight, regression, seen, self.fits[name])
 
     def _check_linked(self, name: str, by_column: np.ndarray) -> None:
         if len(unlinked(by_column @ np.eye(by_column.shape[1])[self.panel.first_column])):
@@ -121,58 +126,69 @@ class Scalings:
         """Calibrate each cycle alone, then rescale the cycle before with the link items anchored at the new values.
 
         The line that takes that rescaling back to the earlier cycle's own scale takes the new cycle there too.
+        The result is a stack of tables: the estimate, then each replicate's.
         """
-        panel, cycle = self.panel, self.panel.version.cycle[rows]
+        panel, cycle, places = self.panel, self.panel.version.cycle[rows], self._places(rows)
         alone = {
             one: self._calibrate(f"{name} in {panel.data.cycles[one]}", rows[cycle == one]) for one in np.unique(cycle)
         }
-        table, origin, unit = alone[cycle.min()].table, 0.0, 1.0
+        replicated = {one: calibration.replicated(places) for one, calibration in alone.items()}
+        table = replicated[cycle.min()].table.copy()
+        origin, unit = np.zeros(len(table)), np.ones(len(table))
         for earlier, later in pairwise(alone):
-            anchors, new = np.full_like(table, np.nan), alone[later]
-            anchors[panel.first_column[new.seen]] = new.table[new.seen]
-            anchors = anchors[panel.first_column]
-            usable = alone[earlier].seen & (np.abs(anchors[:, DIFFICULTY]) < EXTREME)
+            seen, new = alone[later].seen, replicated[later].table
+            anchors = np.full_like(table, np.nan)
+            anchors[:, panel.first_column[seen]] = new[:, seen]
+            anchors = anchors[:, panel.first_column]
+            usable = alone[earlier].seen & (np.abs(anchors[0, :, DIFFICULTY]) < EXTREME)
             if not usable.any():
                 raise FitError(
                     f"A linear link needs common items in {panel.data.cycles[earlier]} and {panel.data.cycles[later]} ({name})."
                 )
-            anchors[~usable] = np.nan
-            mean, sd = self._calibrate(
-                f"{name} anchored to {panel.data.cycles[later]}", rows[cycle == earlier], anchors
-            ).population
-            unit *= alone[earlier].population[1] / sd
-            origin -= unit * mean
-            table[new.seen] = rescaled(new.table, origin, unit)[new.seen]
+            anchors[:, ~usable] = np.nan
+            anchored = self._calibrate(
+                f"{name} anchored to {panel.data.cycles[later]}", rows[cycle == earlier], anchors[0]
+            )
+            _, mean, sd = anchored.replicated(places, anchors)
+            origin, unit = origin - unit * replicated[earlier].sd / sd * mean, unit * replicated[earlier].sd / sd
+            table[:, seen] = rescaled(new, origin, unit)[:, seen]
         return table
 
-    def tables(self, parameters: str, link: str) -> np.ndarray:
-        """Each country's item table, NaN where it has no parameters."""
-        groups = self._national_rows if parameters == "national" else self._all_rows
+    def tables(self, parameters: str, link: str) -> ItemTables:
+        is_national = parameters == "national"
+        groups = self._national_rows if is_national else self._all_rows
         if link == "linear":
-            tables = in_threads(lambda name: self._linear(name, groups[name]), groups)
+            stacks = in_threads(lambda name: self._linear(name, groups[name]), groups)
         else:
-            tables = [one.table for one in (self.national if parameters == "national" else [self.international])]
-        if parameters == "national":
-            return self._on_one_scale(np.array(tables))
-        return np.repeat(tables, len(self._national_rows), axis=0)
+            calibrations = self.national if is_national else [self.international]
+            stacks = in_threads(lambda one: one.replicated(self._places(one.rows)).table, calibrations)
+        stacks, copies = (self._on_one_scale(stacks), 1) if is_national else (stacks, len(self._national_rows))
+        deviations = [
+            Deviations(
+                self._places(rows), np.nan_to_num(stack[1:] - stack[0]).reshape(len(stack) - 1, -1) / REPLICATE_STEP
+            )
+            for rows, stack in zip(groups.values(), stacks, strict=True)
+        ]
+        return ItemTables(np.array([stack[0] for stack in stacks] * copies), deviations * copies)
 
-    def _on_one_scale(self, tables: np.ndarray) -> np.ndarray:
+    def _on_one_scale(self, stacks: list[np.ndarray]) -> list[np.ndarray]:
         """National scales share the mean difficulty, and the mean slope, of the items that all countries used."""
-        common = (np.abs(tables[..., DIFFICULTY]) < EXTREME).all(axis=0) & (
-            self.panel.first_column == np.arange(tables.shape[1])
-        )
+        tables = np.array([stack[0] for stack in stacks])
+        is_first = self.panel.first_column == np.arange(tables.shape[1])
+        common = (np.abs(tables[..., DIFFICULTY]) < EXTREME).all(axis=0) & is_first
         if not common.any():
             raise FitError("No item was used by all countries, so their national scales cannot be set side by side.")
-        slope, difficulty = tables[:, common, :2].mean(axis=1).T
-        units = np.ones(len(tables)) if self.panel.layout.curve.common_slope else slope / slope.mean()
-        origins = (difficulty.mean() - difficulty) * units / slope
-        return np.array([rescaled(*own) for own in zip(tables, origins, units, strict=True)])
+        # An error in these two would move all countries' scales alike, which no figure in points shows.
+        shared_slope, shared_difficulty = tables[:, common, :2].mean(axis=(0, 1))
+        moved = []
+        for stack in stacks:
+            slope, difficulty = stack[:, common, :2].mean(axis=1).T
+            unit = np.ones(len(stack)) if self.panel.layout.curve.common_slope else slope / shared_slope
+            moved.append(rescaled(stack, (shared_difficulty - difficulty) * unit / slope, unit))
+        return moved
 
-    def drift_covariance(self, name: str, calibration: Calibration) -> tuple[np.ndarray, int]:
-        """The link error of the cycles' levels, and the number of units it rests on.
-
-        It is a jackknife over link units: each is unlinked in turn from the joint calibration.
-        """
+    def drift(self, name: str, calibration: Calibration) -> Jackknife:
+        """Of the cycles' levels, with each link unit unlinked in turn from a joint calibration."""
         panel, fit, regression = self.panel, calibration.fit, calibration.regression
         repeated = (
             calibration.seen & pd.Series(np.where(calibration.seen, panel.first_column, -1)).duplicated().to_numpy()
@@ -189,42 +205,11 @@ class Scalings:
         for place, term in enumerate(regression.names):
             if term in cycles:
                 to_levels[cycles.index(term), panel.layout.used.size + 1 + place] = 1 / regression.spreads[place]
-        unlink = self.unlinked_by_one_step if panel.layout.curve.common_slope else self.unlinked_by_refits
-        points = unlink(fit, [repeated & (unit == one) for one in units])
-        return jackknife_covariance(points @ to_levels.T), len(units)
-
-    def unlinked_by_refits(self, fit: Maximum, groups: list[np.ndarray]) -> np.ndarray:
-        """The calibration's vector with each group of columns given parameters of its own."""
-        items, terms = fit.likelihood.split(fit.freedom.column >= 0)
-        points = []
-        for loose in groups:
-            same = np.where(loose, np.arange(len(loose)), self.panel.first_column)
-            freedom = Freedom.of(fit.likelihood, items, terms, same)
-            refit = maximise(fit.likelihood, fit.at.point, freedom, grid_factor=self.grid_factor, scores=False)
-            if not refit.converged:
-                raise FitError(
-                    f"The link error's refit without {listing(self.panel.version.item_names[loose])} did not converge."
-                )
-            points.append(refit.at.point)
-        return np.array(points)
-
-    def unlinked_by_one_step(self, fit: Maximum, groups: list[np.ndarray]) -> np.ndarray:
-        """The same for the regression's coefficients, by one Newton step. That is close only if no slope moves."""
-        likelihood, tied = fit.likelihood, fit.freedom.column
-        free = tied >= 0
-        at = likelihood.evaluate(fit.at.point, by_record=True)
-        information = likelihood.curvature(at, np.where(free, np.cumsum(free) - 1, -1), scores=False).observed
-        cross = information @ np.eye(len(fit.inverse))[tied[free]]
-        points = []
-        for columns in groups:
-            loose = np.append(np.repeat(columns, self.panel.layout.used.shape[1]), [False] * likelihood.terms.shape[1])[
-                free
-            ]
-            follows = cross[loose] @ fit.inverse
-            own = information[np.ix_(loose, loose)] - follows @ cross[loose].T
-            drift = np.linalg.pinv(own, rcond=1e-8) @ at.gradient[free][loose]
-            points.append(fit.at.point - fit.spread(drift @ follows))
-        return np.array(points)
+        groups = [repeated & (unit == one) for one in units]
+        levels, noise = calibration.unlinked_by_one_step(groups, to_levels)
+        if not panel.layout.curve.common_slope:
+            levels = calibration.unlinked_by_refits(groups, self.grid_factor) @ to_levels.T
+        return Jackknife.of(levels, noise)
 
 
 def mean_slope(tables: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:

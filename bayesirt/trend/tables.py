@@ -8,8 +8,10 @@ import xarray as xr
 from scipy.special import stdtr
 
 from bayesirt.data.assessment import Part
+from bayesirt.model.empty import in_words
 from bayesirt.multiverse.store import Key
 from bayesirt.multiverse.tables import Fits, diagnostics, stacked, with_keys
+from bayesirt.spec.trend import SPREAD
 from bayesirt.trend.figures import MISSING, OBSERVED, SEPARATOR
 from bayesirt.trend.plan import TrendPlan
 
@@ -45,7 +47,7 @@ def figure_table(fit: xr.DataTree) -> pd.DataFrame:
     table = _with_spans(table.dropna(subset="estimate").reset_index()).rename(columns={"se": "total_se"})
     table["se"] = np.sqrt(np.maximum(table["total_se"] ** 2 - table["link_error"].fillna(0) ** 2, 0))
     unit = fit.attrs["points_per_logit"]
-    return table.assign(logits=table["estimate"] / unit, se_logits=table["se"] / unit)
+    return table.assign(logits=table["estimate"] / unit, se_logits=table["se"] / unit, note=in_words(table["empty"]))
 
 
 def _marks(estimate: pd.Series, p: np.ndarray) -> list[str]:
@@ -59,7 +61,7 @@ def _marks(estimate: pd.Series, p: np.ndarray) -> list[str]:
 
 def _significance(table: pd.DataFrame) -> pd.DataFrame:
     result = table[SPAN].copy()
-    for suffix, error, df in (("", "total_se", table["df"]), ("_without_link_error", "se", np.inf)):
+    for suffix, error, df in (("", "total_se", table["df"]), ("_without_link_error", "se", table["sampling_df"])):
         z = table["estimate"] / table[error]
         p = 2 * stdtr(df, -z.abs())
         result[[f"z{suffix}", f"p{suffix}"]] = np.column_stack([z, p])
@@ -104,12 +106,14 @@ def trend_tables(plan: TrendPlan, fits: Fits) -> dict[str, pd.DataFrame]:
             tables = {key.spec: figure_table(fits[key]) for key in converged}
             for spec, table in tables.items():
                 own = table[~table["parameter"].str.startswith((OBSERVED, MISSING))][
-                    ["country", "parameter", "from", "to", *ERRORS]
+                    ["country", "parameter", "from", "to", *ERRORS, "note"]
                 ]
                 levels = spec.levels | ({"adjustment": "marginal"} if spec == spec.scaling else {})
                 add(
                     "trend_estimates",
-                    own.assign(method_used=fits[Key(method, Part(domain), spec)].attrs["method_used"]),
+                    own.drop(columns="note").assign(
+                        method_used=fits[Key(method, Part(domain), spec)].attrs["method_used"], note=own["note"]
+                    ),
                     method,
                     domain,
                     **levels,
@@ -117,18 +121,19 @@ def trend_tables(plan: TrendPlan, fits: Fits) -> dict[str, pd.DataFrame]:
             named = {name: tables[spec] for name, spec in plan.named(method, domain).items() if spec in tables}
             for name, table in named.items():
                 means = table[table["parameter"] == "mean"]
-                add("trends", means[[*SPAN, *ERRORS]], method, domain, trend=name)
+                add("trends", means[[*SPAN, *ERRORS, "note"]], method, domain, trend=name)
                 add("significance", _significance(means), method, domain, trend=name)
                 if name.endswith("conditional") and (marginal := name.replace("conditional", "marginal")) in named:
                     add("covariate_split", _split(table, named[marginal]), method, domain, trend=name)
-            for spread in (False, True):
-                if pool := plan.pool(method, domain, fits.__getitem__, spread=spread):
+            for adjustment in (*plan.adjustments, SPREAD):
+                if pool := plan.pool(method, domain, adjustment, fits.__getitem__):
                     pooled = _with_spans(pool.describe("trend").dropna(subset="composite"))
                     add(
                         "trend_summary",
                         pooled[~pooled["parameter"].str.startswith((OBSERVED, MISSING))],
                         method,
                         domain,
+                        adjustment="marginal" if adjustment == SPREAD else adjustment,
                     )
     found["diagnostics"] = [diagnostics({key: fits[key] for key in plan.fits}, plan.methods)]
     tables_by_name = {name: stacked(found[name]).drop(columns="cycle") for name in TABLES}

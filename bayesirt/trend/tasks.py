@@ -8,6 +8,7 @@ import xarray as xr
 from bayesirt.data.assessment import Assessment, Part
 from bayesirt.inference.fitter import generator
 from bayesirt.inference.tree import figure_groups
+from bayesirt.model.regression import regression_notes
 from bayesirt.multiverse.store import FACTS, Key
 from bayesirt.multiverse.tasks import Outcome, attempt_each
 from bayesirt.spec.options import Options
@@ -47,7 +48,7 @@ def perform(job: TrendJob, keys: list[Key], threads: int = 1) -> list[Outcome]:
 
     @cache
     def linked(part: Part) -> Linked:
-        panel = Panel.of(job.domains[part], job.settings, scaling.items)
+        panel = Panel.of(job.domains[part], job.settings, scaling.items, job.data if joint and method == "ml" else None)
         return Linked(Scalings(panel, job.options.grid_factor), scaling, job.options)
 
     @cache
@@ -79,10 +80,16 @@ def perform(job: TrendJob, keys: list[Key], threads: int = 1) -> list[Outcome]:
             if by_plausible_values
             else own.by_latent_regression(adjustment, method, rng)
         )
-        if isinstance(figures, MeanTrends) and scaling.parameters != "hierarchical":
-            own.add_link_error(estimate, figures)
+        notes = list(own.panel.version.notes)
+        if scaling.parameters != "hierarchical":
+            own.add_scale_error(estimate, figures)
+        if isinstance(figures, MeanTrends):
+            regressions = [projection.regression for projection in figures.projections]
+            notes += regression_notes(regressions, figures.version.data.countries)
+            if scaling.parameters != "hierarchical":
+                own.add_link_error(estimate, figures)
         own.record(estimate)
-        attrs = key.spec.levels | estimate.attributes(method, job.seed, list(own.panel.version.notes))
+        attrs = key.spec.levels | estimate.attributes(method, job.seed, notes)
         attrs |= {
             "scale": own.scale_label,
             "sampling_error": figures.version.data.design.label,

@@ -1,0 +1,110 @@
+"""Flags: the fit from which they come, and what their being estimated adds to a figure's errors.
+
+A cell whose RMSD is near the cutoff is flagged in some samples and not in others, and the country's figures jump with
+it. With p = Phi(z) its chance of a flag, the jump's variance is p (1 - p). The part phi(z)^2 of that is linear in the
+RMSD, and so has deviations by replicate; the rest is uncorrelated with everything else.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtr
+
+from bayesirt.inference.item_fit import item_fit, rmsd_derivatives
+from bayesirt.inference.link_error import MOST_GROUPS, has_link_error, jackknife_groups
+from bayesirt.inference.ml import student_scores
+from bayesirt.inference.optimise import Maximum
+from bayesirt.inference.sensitivity import Sensitivity
+from bayesirt.likelihood.threads import in_threads
+from bayesirt.model.problem import Problem
+from bayesirt.spec.factors import LEAST_ANSWERS
+
+# The density of RMSDs at the cutoff is smoothed over this share of the cutoff.
+BANDWIDTH = 1 / 3
+
+
+class FlagNoise(NamedTuple):
+    """For one country and some figures.
+
+    `deviations` lie at `places`, and `rest` is the covariance that they miss. `gain` is the figures' change, through
+    flags that come and go, for a unit of error in the flagging fit's mean (first row) and log SD.
+    """
+
+    places: np.ndarray
+    deviations: np.ndarray
+    rest: np.ndarray
+    gain: np.ndarray
+
+
+def _normal_density(z: np.ndarray) -> np.ndarray:
+    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+
+
+class RmsdErrors(NamedTuple):
+    """One country's RMSDs, for all items of the data: deviations at its `places`, and derivatives by its mean and log SD."""
+
+    places: np.ndarray
+    deviations: np.ndarray
+    by_population: np.ndarray
+
+    def noise(self, items: np.ndarray, rmsd: np.ndarray, cutoff: float, jumps: np.ndarray) -> FlagNoise:
+        """`jumps` are the effects of flagging each of the `items` (a row each) on some figures."""
+        deviations, jumps = self.deviations[:, items], jumps * (rmsd > 0)[:, None]
+        se = np.maximum(np.linalg.norm(deviations, axis=0), 1e-9)
+        z = (rmsd - cutoff) / se
+        density, chance = _normal_density(z), ndtr(z)
+        rest = (jumps.T * np.maximum(chance * (1 - chance) - density**2, 0)) @ jumps
+        crowding = _normal_density((rmsd / cutoff - 1) / BANDWIDTH) / (BANDWIDTH * cutoff)
+        gain = self.by_population[:, items] * crowding @ jumps
+        return FlagNoise(self.places, deviations * (density / se) @ jumps, rest, gain)
+
+
+@dataclass(frozen=True, eq=False)
+class Flags:
+    """Each country's fit with no DIF and no regressors, to all answers."""
+
+    problem: Problem
+    fits: list[Maximum]
+
+    @cached_property
+    def item_fit(self) -> xr.Dataset:
+        return item_fit(self.problem, [fit.at.point for fit in self.fits], [fit.likelihood.nodes for fit in self.fits])
+
+    def rmsd(self, items: np.ndarray) -> np.ndarray:
+        """By country and each of some items of the data. It is 0 where chance alone would pass a cutoff."""
+        by_item = np.zeros((len(self.fits), len(self.problem.version.data.items)))
+        enough = self.item_fit["answers"].values >= LEAST_ANSWERS
+        by_item[:, self.problem.version.items] = np.where(enough, self.item_fit["rmsd"].values, 0)
+        return by_item[:, items]
+
+    @cached_property
+    def errors(self) -> list[RmsdErrors]:
+        version = self.problem.version
+
+        def errors(country: int) -> RmsdErrors:
+            fit, rows = self.fits[country], version.rows[country]
+            by_record, by_population = rmsd_derivatives(fit.likelihood, fit.at.point)
+            influence = by_record[fit.likelihood.patterns.record_of_student]
+            influence += student_scores(fit) @ fit.inverse @ by_population
+            places, deviations = version.deviations(rows, influence)
+            to_all_items = np.eye(len(version.data.items))[version.items]
+            return RmsdErrors(places, deviations @ to_all_items, by_population @ to_all_items)
+
+        return in_threads(errors, range(len(self.fits)))
+
+    @cached_property
+    def link(self) -> np.ndarray:
+        """This fit's own link error, by country, number of a group of items, and mean or log SD."""
+        version = self.problem.version
+        group, link = jackknife_groups(version), np.zeros((len(self.fits), MOST_GROUPS, 2))
+
+        def fill(country: int) -> None:
+            fit, unflagged = self.fits[country], self.problem.flagged[country]
+            sensitivity = Sensitivity(version, country, fit.likelihood, fit.at.point, unflagged, np.eye(2))
+            link[country, np.unique(group)] = sensitivity.jackknife(group).net()
+
+        in_threads(fill, range(len(self.fits)) if has_link_error(self.problem) else ())
+        return link

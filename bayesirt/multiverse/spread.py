@@ -1,0 +1,99 @@
+"""Some figures across specifications, and the pooled statistics of each or of their differences."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri, stdtrit
+
+from bayesirt.model.empty import SET_BY_SCALE, Empty, in_words
+
+MODEL_ERRORS = ["model_error", "model_error_net", "error_ratio"]
+ALL_ERRORS = [*MODEL_ERRORS, "reference_se", "composite_se", "total_se", "total_se_net", "lower", "upper"]
+
+
+class Spread(NamedTuple):
+    """With what any linear contrast of the figures needs."""
+
+    weights: np.ndarray  # spec, summing to 1
+    estimate: np.ndarray  # spec, figure
+    df: np.ndarray  # spec, figure
+    within: np.ndarray  # spec, figure, figure: each specification's own covariance
+    sampling: np.ndarray  # figure, figure: the composite's sampling covariance
+    chance: np.ndarray  # figure, figure: the mean sampling covariance of specification less composite
+    empty: np.ndarray  # figure: an `Empty`
+
+    def describe(
+        self, reference: int | None, first: np.ndarray, second: np.ndarray | None = None, *, is_sd: bool = False
+    ) -> pd.DataFrame:
+        """A row for each figure in `first`, or for each difference `first` - `second`."""
+
+        def variance(covariance: np.ndarray) -> np.ndarray:
+            own = covariance[..., first, first]
+            return np.maximum(
+                own if second is None else own + covariance[..., second, second] - 2 * covariance[..., first, second], 0
+            )
+
+        estimate, df, empty, weights = self.estimate[:, first], self.df[:, first], self.empty[first], self.weights
+        if second is not None:
+            estimate, df = estimate - self.estimate[:, second], self._df_of_differences(first, second)
+            # A figure that the scale fixes still has a distance from the others.
+            either = np.array([empty, self.empty[second]])
+            empty = np.where(np.isin(either, SET_BY_SCALE), Empty.NOTHING, either).max(axis=0)
+        within, sampling = variance(self.within), variance(self.sampling)
+        composite = weights @ estimate
+        model = weights @ (estimate - composite) ** 2
+        net = np.maximum(model - variance(self.chance), 0)
+        # Normals as wide as the t intervals, so that a pool of one returns that specification's interval.
+        distinct, index = np.unique(np.nan_to_num(df, nan=1), return_inverse=True)
+        width = np.maximum(np.sqrt(within), 1e-9) * (stdtrit(distinct, 0.975) / ndtri(0.975))[index]
+        if is_sd and second is None:
+            lower, upper = (
+                np.exp(_quantile(weights, np.log(estimate), width / estimate, level)) for level in (0.025, 0.975)
+            )
+        else:
+            lower, upper = (_quantile(weights, estimate, width, level) for level in (0.025, 0.975))
+        missing = np.full(len(first), np.nan)
+        table = {
+            "n_specs": int((weights > 0).sum()),
+            "reference": missing if reference is None else estimate[reference],
+            "reference_se": missing if reference is None else np.sqrt(within[reference]),
+            "composite": composite,
+            "composite_se": np.sqrt(sampling),
+            "min": estimate[weights > 0].min(axis=0),
+            "max": estimate[weights > 0].max(axis=0),
+            "model_error": np.sqrt(model),
+            "model_error_net": np.sqrt(net),
+            "error_ratio": np.sqrt(model / np.where(sampling > 1e-12, sampling, np.nan)),
+            "total_se": np.sqrt(weights @ within + model),
+            "total_se_net": np.sqrt(weights @ within + net),
+            "lower": lower,
+            "upper": upper,
+        }
+        for name in ALL_ERRORS:
+            is_empty = (empty == Empty.FIXED_BY_SCALE) | (empty == Empty.MATCHED) & (name in MODEL_ERRORS)
+            table[name] = np.where(is_empty, np.nan, table[name])
+        if second is not None:
+            table["probability_above"] = weights @ ndtr(estimate / width)
+        return pd.DataFrame(table | {"note": in_words(empty)})
+
+    def _df_of_differences(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Welch's, with less gained as the two figures' variances are estimated from the same schools."""
+        one, other, both = (
+            self.within[:, row, column] for row, column in ((first,) * 2, (second,) * 2, (first, second))
+        )
+        df, other_df = (np.nan_to_num(self.df[:, figures], nan=np.inf) for figures in (first, second))
+        uncertainty = one**2 / df + other**2 / other_df + 2 * both**2 / np.maximum(df, other_df)
+        # Rounded, so that few quantiles of t are needed.
+        return 1 / np.clip(np.round(uncertainty / np.maximum((one + other) ** 2, 1e-100), 4), 1e-4, 1)
+
+
+def _quantile(weights: np.ndarray, centres: np.ndarray, widths: np.ndarray, level: float) -> np.ndarray:
+    """Of a mixture of normals, by bisection between its components' own quantiles."""
+    own = centres + ndtri(level) * widths
+    low, high = own.min(axis=0), own.max(axis=0)
+    for _ in range(18):
+        middle = (low + high) / 2
+        below = weights @ ndtr((middle - centres) / widths) < level
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return (low + high) / 2
