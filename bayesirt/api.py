@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesirt.data.assessment import Assessment
+from bayesirt.data.evident import schools_ignored
 from bayesirt.errors import FitError, InputError
 from bayesirt.inference import item_fit as fit_of_items
 from bayesirt.inference import plausible, predictive
@@ -48,6 +49,8 @@ def _converged_fit(data: Assessment, spec: Spec, method: str, seed: int, options
     fitter = _fitter(data, spec, options)
     demand([data], bayesian=method != "ml", dif_everywhere=spec.dif_everywhere).check()
     found = fitter.fit(spec, method_named(method), Execution(seed=seed).seed)
+    if cycles := data.cycles_without_design:
+        found.tree.attrs["notes"] = f"{found.tree.attrs['notes']} {schools_ignored(cycles)}".strip()
     if not found.tree.attrs["converged"]:
         raise FitError(f"The fit ({method}, {spec.label}) did not converge: {found.tree.attrs['faults']}", found.tree)
     return found

@@ -3,7 +3,7 @@
 import hashlib
 import html
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,11 +14,12 @@ import xarray as xr
 
 from bayesirt.data import columns
 from bayesirt.data.design import Design, survey_design
+from bayesirt.data.evident import evident_design
 from bayesirt.data.joining import join_columns, join_cycles
 from bayesirt.data.links import items_seen, unlinked
 from bayesirt.data.reading import fixed_order, read_dataset, with_categories
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
-from bayesirt.data.settings import DataSettings, as_list
+from bayesirt.data.settings import DESIGN_KEYS, DataSettings, as_list
 from bayesirt.data.students import read_weights
 from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing
@@ -43,14 +44,19 @@ class Assessment:
         Students are in a fixed order that does not depend on the file's; `row` is their row there.
     background
         The table's other columns, in the same order: what covariates and groups are taken from.
+    settings
+        The keys of [data], with those of an adopted design.
     notes
-        What was left out, and why.
+        What was adopted or left out, and why.
+    adopted
+        The survey design that was taken from the columns' names, in words: by cycle, or under '' for one file.
     """
 
     dataset: xr.Dataset
     background: pd.DataFrame
     settings: DataSettings
     notes: tuple[str, ...] = ()
+    adopted: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for kind, dim in (("students", "student"), ("items", "item")):
@@ -79,7 +85,13 @@ class Assessment:
         background = with_categories(join_columns([data.background for data in read.values()]), categorical)
         notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
         by_domain = {domain: column for own in each.values() for domain, column in own.domain_weights.items()}
-        return cls(dataset, background, settings.replace(domain_weights=by_domain), notes)
+        adopted = {name: data.adopted[""] for name, data in read.items() if data.adopted}
+        cycle_keys = dict(settings.cycles)
+        for name in adopted:
+            used = read[name].settings
+            design_keys = {key: getattr(used, key) for key in DESIGN_KEYS if getattr(used, key)}
+            cycle_keys[name] = cycle_keys[name] | design_keys
+        return cls(dataset, background, settings.replace(domain_weights=by_domain, cycles=cycle_keys), notes, adopted)
 
     @classmethod
     def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
@@ -93,13 +105,21 @@ class Assessment:
 
     @classmethod
     def _read(cls, frame: pd.DataFrame, settings: DataSettings, *, whole: bool = True) -> Self:
-        data = cls(*read_dataset(frame, settings, whole=whole), settings)._without_the_uninformative()
+        if frame.empty:
+            raise InputError("The table has no students.")
+        evident = evident_design(frame, settings)
+        settings = settings.replace(**evident.keys)
+        dataset, background = read_dataset(frame, settings, evident, whole=whole)
+        adopted = {"": evident.description} if evident.keys else {}
+        data = cls(dataset, background, settings, evident.notes, adopted)._without_the_uninformative()
         order = fixed_order(data.dataset)
         data = replace(data, dataset=data.dataset.isel(student=order), background=data.background.iloc[order])
         for name in settings.domain_weights if whole else ():
             columns.find(name, data.domains, "domain in 'domain_weights'")
         for part in data.parts.values():
-            part._check_design()
+            part._check_links()
+            with evident.explaining_faults():
+                part.design  # noqa: B018 - building it checks it
         return data
 
     def _without_the_uninformative(self, *, report: bool = True) -> Self:
@@ -126,7 +146,7 @@ class Assessment:
         dataset = dataset.assign_coords(top_score=("item", top[varies]))
         return replace(self, dataset=dataset, background=self.background[keep], notes=(*self.notes, *notes))
 
-    def _check_design(self) -> None:
+    def _check_links(self) -> None:
         given = self.dataset["responses"].values != NOT_GIVEN
         for kind in ("country", "booklet"):
             group, names = pd.factorize(self.dataset[kind].values)
@@ -136,7 +156,6 @@ class Assessment:
                     f"The {kind} {listing(names[lost])} has no item in common with the rest, so it cannot be put on "
                     "their scale. Remove it, or check that its items have the same names as the others'."
                 )
-        self.design  # noqa: B018 - building it checks it
 
     @cached_property
     def countries(self) -> np.ndarray:
@@ -182,6 +201,18 @@ class Assessment:
     @cached_property
     def design(self) -> Design:
         return survey_design(self.dataset)
+
+    @property
+    def cycles_without_design(self) -> list[str]:
+        """Those with no schools, replicate weights or zones, whose students are taken as independent."""
+        independent = (self.dataset["school"].values == "") & (self.dataset["replicate_method"].values == "")
+        return [self.cycles[index] for index in np.unique(self.cycle_index[independent])]
+
+    @property
+    def cycles_with_weights(self) -> list[str]:
+        """Those in which some student has a weight other than 1, in any domain."""
+        weighted = {part.cycles[0] for part in self.parts.values() if (part.dataset["weight"].values != 1).any()}
+        return [cycle for cycle in self.cycles if cycle in weighted]
 
     @property
     def parts(self) -> dict[Part, Self]:

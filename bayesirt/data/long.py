@@ -1,15 +1,18 @@
 """Tables with a row for each answer, turned into a row for each student."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 
 from bayesirt.data import columns
+from bayesirt.data.evident import EvidentDesign
 from bayesirt.data.settings import DataSettings
 from bayesirt.errors import InputError
 from bayesirt.limits import check_limit, check_memory
 
 
-def widened(frame: pd.DataFrame, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
+def widened(frame: pd.DataFrame, settings: DataSettings, evident: EvidentDesign) -> tuple[pd.DataFrame, list[str]]:
     """The wide table and its items. Columns that vary within a student, such as response times, are dropped."""
     assert settings.item_column and settings.score_column
     item, score = (frame[columns.find(name, frame)] for name in (settings.item_column, settings.score_column))
@@ -34,7 +37,8 @@ def widened(frame: pd.DataFrame, settings: DataSettings) -> tuple[pd.DataFrame, 
         name for name, count in others.groupby(student).nunique().max().items() if count > 1 and name not in keys
     ]
     for name in set(varying) & {columns.find(own, frame) for own in settings.named_columns()}:
-        raise InputError(f"Column '{name}' has more than one value for some student.")
+        with evident.explaining_faults() if name in evident.keys.values() else nullcontext():
+            raise InputError(f"Column '{name}' has more than one value for some student.")
     students = (
         others.drop(columns=varying)
         .groupby(student)

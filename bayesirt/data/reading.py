@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesirt.data import columns
+from bayesirt.data.evident import EvidentDesign
 from bayesirt.data.items import item_positions, item_table
 from bayesirt.data.long import widened
 from bayesirt.data.scoring import NOT_GIVEN, score_items
@@ -17,13 +18,13 @@ from bayesirt.errors import InputError
 from bayesirt.limits import check_limit
 
 
-def read_dataset(frame: pd.DataFrame, settings: DataSettings, *, whole: bool) -> tuple[xr.Dataset, pd.DataFrame]:
+def read_dataset(
+    frame: pd.DataFrame, settings: DataSettings, evident: EvidentDesign, *, whole: bool
+) -> tuple[xr.Dataset, pd.DataFrame]:
     """The students' scores, labels and weights, and the table's other columns."""
-    if frame.empty:
-        raise InputError("The table has no students.")
     listed = settings
     if settings.item_column:
-        frame, names = widened(frame, settings)
+        frame, names = widened(frame, settings, evident)
         listed = settings if settings.items or settings.item_table is not None else settings.replace(items=names)
     check_limit("students", len(frame), "The table")
     replicates = replicate_columns(frame, settings)
@@ -35,7 +36,7 @@ def read_dataset(frame: pd.DataFrame, settings: DataSettings, *, whole: bool) ->
     if items.empty:
         raise InputError("The item table lists none of its columns.")
     frame, items, cells = _apply_exclusions(frame, items, settings)
-    dataset = read_students(frame, settings)
+    dataset = read_students(frame, settings, evident)
     scores = score_items(frame[items["column"]], settings)
     for cell in cells:
         scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN

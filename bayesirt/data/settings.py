@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from bayesirt.errors import InputError, unknown
 
@@ -17,6 +17,7 @@ def as_list(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 type Table = Path | pd.DataFrame
+DESIGN_KEYS = ("weight", "replicate_weights", "replicate_method", "jk_zone", "jk_rep", "school")
 
 
 class Settings(BaseModel):
@@ -82,11 +83,21 @@ class DataSettings(Settings):
     replicate_method: str | None = None
     jk_zone: str | None = None
     jk_rep: str | None = None
-    school: str | None = None
+    school: str | Literal[False] | None = None
     stratum: str | None = None
     domain_weights: dict[str, str] = Field(default_factory=dict)
     renamed_items: Table | None = None
     cycles: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @field_validator("school", mode="before")
+    @classmethod
+    def _refuse_true(cls, school: Any) -> Any:
+        if school is True:
+            raise InputError(
+                "'school' cannot be true. Give the name of the school column, leave it out to use the design that is "
+                "evident in the data, or write 'school = false' to use none."
+            )
+        return school
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

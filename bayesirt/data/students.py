@@ -6,6 +6,7 @@ import xarray as xr
 
 from bayesirt.data import columns
 from bayesirt.data.design import jackknife_factors, variance_factor
+from bayesirt.data.evident import EvidentDesign
 from bayesirt.data.settings import DataSettings
 from bayesirt.errors import InputError, listing
 from bayesirt.limits import check_limit
@@ -13,22 +14,23 @@ from bayesirt.limits import check_limit
 ONE_COUNTRY = "sample"
 
 
-def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
+def read_students(frame: pd.DataFrame, settings: DataSettings, evident: EvidentDesign) -> xr.Dataset:
     """Labels, weights and replicate factors along the dimension `student`."""
-
-    def column(name: str) -> pd.Series:
-        return frame[columns.find(name, frame)]
 
     def label(name: str | None, absent: str = "", verbatim: bool = False) -> tuple[str, np.ndarray]:
         if name is None:
             return "student", np.full(len(frame), absent, dtype=object)
-        return "student", columns.required_labels(column(name), verbatim=verbatim)
+        return "student", columns.required_labels(_column(frame, name), verbatim=verbatim)
 
-    weight = read_weights(column(settings.weight)) if settings.weight else np.ones(len(frame))
+    with evident.explaining_faults("weight"):
+        weight = read_weights(_column(frame, settings.weight)) if settings.weight else np.ones(len(frame))
+    with evident.explaining_faults("school"):
+        school = label(settings.school or None)
     students = xr.Dataset(
         {"weight": ("student", weight)},
-        coords={key: label(getattr(settings, key)) for key in ("cycle", "school", "stratum", "booklet")}
+        coords={key: label(getattr(settings, key)) for key in ("cycle", "stratum", "booklet")}
         | {
+            "school": school,
             "country": label(settings.country, ONE_COUNTRY, verbatim=True),
             "student_id": label(settings.student, verbatim=True),
             "row": ("student", frame.index.to_numpy()),
@@ -38,6 +40,16 @@ def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
     check_limit("countries", len(set(students["country"].values)), f"The column '{settings.country}'")
     if settings.student:
         _refuse_repeats(students)
+    with evident.explaining_faults():
+        return _with_replicates(students, frame, settings)
+
+
+def _column(frame: pd.DataFrame, name: str) -> pd.Series:
+    return frame[columns.find(name, frame)]
+
+
+def _with_replicates(students: xr.Dataset, frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
+    weight = students["weight"].values
     method = (settings.replicate_method or "jk2-full").strip().lower()
     if settings.replicate_weights:
         names = replicate_columns(frame, settings)
@@ -46,14 +58,15 @@ def read_students(frame: pd.DataFrame, settings: DataSettings) -> xr.Dataset:
             factors[:, place] = read_weights(frame[name]) / np.where(weight > 0, weight, 1)
         factors = _on_the_weights_scale(factors, weight, students)
     elif settings.jk_zone and settings.jk_rep:
-        half = columns.numbers(column(settings.jk_rep))
+        half = columns.numbers(_column(frame, settings.jk_rep))
         if not np.isin(half, (0, 1)).all():
             raise InputError(f"Column '{settings.jk_rep}' must be 0 or 1 for every student.")
-        factors = jackknife_factors(label(settings.jk_zone)[1], half, method)
+        zone = columns.required_labels(_column(frame, settings.jk_zone))
+        factors = jackknife_factors(zone, half, method)
     else:
         return students
     variance_factor(method, factors.shape[1])
-    students = students.assign_coords(replicate_method=label(None, method))
+    students = students.assign_coords(replicate_method=("student", np.full(len(frame), method, dtype=object)))
     return students.assign(replicate_factor=(("student", "replicate"), factors))
 
 

@@ -68,6 +68,12 @@ def base_manifest(
         "identity": identity,
         "versions": {name: version(name) for name in PACKAGES},
         "report": study.report.model_dump(),
+        "design": {
+            "cycles": data.cycles,
+            "adopted": dict(data.adopted),
+            "without_design": data.cycles_without_design,
+            "with_weights": data.cycles_with_weights,
+        },
         "data": [
             *repr(data).splitlines(),
             *dict.fromkeys(note for part in data.parts.values() for note in suspect_keys(part)),

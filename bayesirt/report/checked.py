@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from bayesirt.data.evident import schools_ignored
 from bayesirt.data.links import items_seen
 from bayesirt.data.scoring import NOT_GIVEN
 from bayesirt.errors import InputError, listing
@@ -15,6 +16,8 @@ def describe_study(study: Study) -> Iterator[str]:
     """What was read, piece by piece. Raises `InputError` at the end if no command could run the study."""
     data = study.data
     yield f"{data!r}{'\nThese data are simulated.' * study.report.simulated}\n"
+    if cycles := data.cycles_without_design:
+        yield f"{schools_ignored(cycles)} Name 'school', 'replicate_weights' or 'jk_zone' in [data].\n"
     yield data.by_country().to_string(index=False, float_format="{:.1f}".format) + "\n"
     settings = data.settings
     omitted, not_reached = (listing(codes) or "none" for codes in (settings.omitted, settings.not_reached))

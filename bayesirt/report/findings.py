@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bayesirt.data.evident import schools_ignored
 from bayesirt.errors import listing
 from bayesirt.multiverse.results import Stored
 from bayesirt.multiverse.tables import MOST_GAP, MOST_RATIO
@@ -64,6 +65,12 @@ def fit_name(row: pd.Series) -> str:
     return ", ".join(
         value if name in ("method", "domain", "cycle") else f"{name}={value}" for name, value in names.items() if value
     )
+
+
+def design_warnings(results: Stored) -> list[str]:
+    """That schools were ignored, if they were. Folders of earlier versions do not record it."""
+    cycles = results.manifest.get("design", {}).get("without_design")
+    return [schools_ignored(cycles)] if cycles else []
 
 
 def health_findings(results: Stored) -> list[str]:

@@ -1,6 +1,7 @@
 """A methods paragraph, ready to paste into a paper."""
 
 from bayesirt.multiverse.results import Results, Stored
+from bayesirt.report.findings import design_warnings
 from bayesirt.trend.results import TrendResults
 
 _METHODS = {
@@ -39,6 +40,24 @@ def _trend(results: TrendResults) -> str:
     )
 
 
+def _weighting(results: Stored) -> str:
+    design = results.manifest.get("design")
+    if design is None:  # folders of earlier versions do not record it
+        return ""
+    if not design["with_weights"]:
+        return ", without student weights"
+    if design["with_weights"] == design["cycles"]:
+        return ", with student weights"
+    return f", with student weights in {', '.join(design['with_weights'])} only"
+
+
+def _adopted_designs(results: Stored) -> list[str]:
+    return [
+        f"The survey design{f' of {cycle}' if cycle else ''} was adopted from the names of the data's columns: {description}."
+        for cycle, description in results.manifest.get("design", {}).get("adopted", {}).items()
+    ]
+
+
 def methods_paragraph(results: Stored) -> str:
     manifest = results.manifest
     assert isinstance(results, Results | TrendResults)
@@ -47,8 +66,10 @@ def methods_paragraph(results: Stored) -> str:
         "The data are simulated." * results.simulated,
         f"The data hold {manifest['data'][0].partition(': ')[2]}.",
         _trend(results) if isinstance(results, TrendResults) else _multiverse(results),
-        f"Estimation was by {' and by '.join(_METHODS[method] for method in methods)}, with student weights.",
+        f"Estimation was by {' and by '.join(_METHODS[method] for method in methods)}{_weighting(results)}.",
         f"{manifest['data'][1].replace('Sampling error from', 'Sampling error was estimated from')}.",
+        *_adopted_designs(results),
+        *design_warnings(results),
         "Posteriors were corrected for the survey design by a sandwich transformation." * (methods != ["ml"]),
         f"{failed} fit(s) failed or did not converge, and were left out." * bool(failed),
         *(f"The scale{f' of {part}' if part else ''} has {scale}." for part, scale in manifest["scales"].items()),

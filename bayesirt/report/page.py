@@ -11,7 +11,14 @@ import vl_convert
 from bayesirt.data.columns import find
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.charts import MULTIVERSE_VIEWS, TREND_VIEWS, WIDTH
-from bayesirt.report.findings import health_findings, means_of, model_error_findings, part_name, trend_findings
+from bayesirt.report.findings import (
+    design_warnings,
+    health_findings,
+    means_of,
+    model_error_findings,
+    part_name,
+    trend_findings,
+)
 from bayesirt.report.methods import methods_paragraph
 from bayesirt.trend.results import TrendResults
 
@@ -82,6 +89,7 @@ def report_html(results: Stored) -> str:
         content=content,
         fitted=fitted,
         simulated=results.simulated,
+        warnings=design_warnings(results),
         health=health_findings(results),
         failed=len(results.failures()),
         data_lines=results.manifest["data"],

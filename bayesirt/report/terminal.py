@@ -7,7 +7,14 @@ from rich.table import Table
 from rich.text import Text
 
 from bayesirt.multiverse.results import Results, Stored
-from bayesirt.report.findings import health_findings, means_of, model_error_findings, part_name, trend_findings
+from bayesirt.report.findings import (
+    design_warnings,
+    health_findings,
+    means_of,
+    model_error_findings,
+    part_name,
+    trend_findings,
+)
 from bayesirt.trend.results import TrendResults
 
 MOST_LINES = 25
@@ -44,6 +51,8 @@ def show_ending(results: Stored) -> None:
     )
     for part, scale in results.manifest["scales"].items():
         say(f"Scale{f' of {part}' if part else ''}: {scale}.")
+    for warning in design_warnings(results):
+        say(warning)
     if results.folder:
         say(
             f"Results{' (simulated data)' if results.simulated else ''} are in {results.folder}; open report.html there."
