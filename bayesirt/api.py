@@ -18,6 +18,7 @@ from bayesirt.inference.fitter import Fit, Fitter, generator
 from bayesirt.inference.laplace import find_mode
 from bayesirt.likelihood.grid import Need
 from bayesirt.likelihood.threads import using_threads
+from bayesirt.model.checks import check_scalable
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.priors import resolve_priors
 from bayesirt.multiverse import comparisons
@@ -42,7 +43,9 @@ def _fitter(data: Assessment, spec: Spec, options: dict[str, Any]) -> Fitter:
         raise InputError("The data must be an Assessment: use study.data, or Assessment.from_frame(frame, ...).")
     settings = Options(**options)
     resolve_priors(settings.priors, spec.model)
-    return Fitter(data, settings)
+    fitter = Fitter(data, settings)  # it refuses data of several parts, which the checks below cannot judge
+    check_scalable(data)
+    return fitter
 
 
 def _converged_fit(data: Assessment, spec: Spec, method: str, seed: int, options: dict[str, Any]) -> Fit:
@@ -103,7 +106,7 @@ def fit(
     Raises
     ------
     FitError
-        If the fit did not converge. Its `tree` holds what there is.
+        If the fit did not converge. Its `tree` holds what there is. Also if a country's answers carry no scale.
     """
     spec = spec or Spec()
     with using_threads(threads):
@@ -165,8 +168,8 @@ def run(
     """Fit every specification of a study by each method, each domain and cycle on its own, and pool them.
 
     With `out`, fits are stored as they finish, and a second call resumes. Results of other data or settings there are
-    replaced only with `overwrite`. `scheduler` is a Dask scheduler's address. Fits that fail are named in
-    `Results.failures()` and left out of the pool.
+    replaced only with `overwrite`. `scheduler` is a Dask scheduler's address. Fits that fail, and
+    countries whose answers carry no scale, are named in `Results.failures()` and left out.
     """
     study = study if isinstance(study, Study) else load_study(study)
     with progress_bar(shown=progress) as advance:

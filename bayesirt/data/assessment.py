@@ -18,6 +18,7 @@ from bayesirt.data.evident import evident_design
 from bayesirt.data.joining import join_columns, join_cycles
 from bayesirt.data.links import items_seen, unlinked
 from bayesirt.data.reading import fixed_order, read_dataset, with_categories
+from bayesirt.data.reliability import ScoreStatistics, score_statistics
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
 from bayesirt.data.settings import DESIGN_KEYS, DataSettings, as_list
 from bayesirt.data.students import read_weights
@@ -131,7 +132,10 @@ class Assessment:
         varies = (top > 0) & (given & (counted < top)).any(axis=0)
         keep = weighted & (scores[:, varies] != NOT_GIVEN).any(axis=1)
         if varies.sum() < 2:
-            raise InputError("Fewer than two items have both right and wrong answers, so there is nothing to scale.")
+            whose = f" in {listing(self.countries)}" if len(self.countries) else ""
+            raise InputError(
+                f"Fewer than two items have both right and wrong answers{whose}, so there is nothing to scale."
+            )
         seen = given.any(axis=0)
         reasons = {
             "item(s) that nobody was given": self.items[~seen] if report else [],
@@ -201,6 +205,18 @@ class Assessment:
     @cached_property
     def design(self) -> Design:
         return survey_design(self.dataset)
+
+    @cached_property
+    def score_statistics(self) -> dict[tuple[str, str], ScoreStatistics]:
+        """Reliability and extreme scores by country and cycle. They take all items as one test, so select a domain."""
+        responses, top_score = self.dataset["responses"].values, self.dataset["top_score"].values
+        sample = self.country_index * len(self.cycles) + self.cycle_index
+        statistics = {}
+        for index in np.unique(sample):
+            country, cycle = divmod(index, len(self.cycles))
+            students = np.flatnonzero(sample == index)
+            statistics[self.countries[country], self.cycles[cycle]] = score_statistics(responses, students, top_score)
+        return statistics
 
     @property
     def cycles_without_design(self) -> list[str]:

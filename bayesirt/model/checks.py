@@ -2,26 +2,46 @@
 
 import numpy as np
 
-from bayesirt.data.assessment import Assessment
-from bayesirt.errors import InputError, listing
+from bayesirt.data.assessment import Assessment, Part
+from bayesirt.data.unscalable import Unscalable, naming, unscalable_countries, without_countries
+from bayesirt.errors import FitError, InputError, listing
 from bayesirt.model.priors import resolve_priors
 from bayesirt.model.regression import read_variables
 from bayesirt.model.scale import PointScale
 from bayesirt.spec.study import Study
 
 
-def check_study(study: Study) -> None:
-    options = study.options
+def check_study(study: Study) -> tuple[dict[Part, Assessment], list[Unscalable]]:
+    """Each part's data to fit, checked, and the countries that are left out of them."""
     for model in study.multiverse.model:
-        resolve_priors(options.priors, model)
-    for data in study.data.parts.values():
-        PointScale.of(data, options)
-        read_variables(data, options.covariates, data.settings.groups)
-        if len(data.countries) == 1 and not (data.settings.groups or options.fixed_items):
-            raise InputError(
-                f"With one country ({data.countries[0]}) the scale fixes its mean and SD, so a multiverse says nothing. "
-                "Name 'groups' or 'fixed_items', or run a trend."
-            )
+        resolve_priors(study.options.priors, model)
+    parts, left_out = {}, []
+    for part, data in study.data.parts.items():
+        unscalable = unscalable_countries(data, part)
+        with naming(unscalable):
+            parts[part] = without_countries(data, unscalable)
+            _check_part(parts[part], study)
+        left_out += unscalable
+    return parts, left_out
+
+
+def _check_part(data: Assessment, study: Study) -> None:
+    options = study.options
+    PointScale.of(data, options)
+    read_variables(data, options.covariates, data.settings.groups)
+    if len(data.countries) == 1 and not (data.settings.groups or options.fixed_items or options.scale.match):
+        raise InputError(
+            f"With one country ({data.countries[0]}) the scale fixes its mean and SD, so a multiverse says nothing. "
+            "Name 'groups', 'fixed_items' or [scale] 'match', or run a trend."
+        )
+
+
+def check_scalable(data: Assessment) -> None:
+    """For a single fit, which has no table of failures in which to name a country that it leaves out."""
+    if unscalable := unscalable_countries(data):
+        faults = " ".join(country.fault for country in unscalable)
+        names = [country.country for country in unscalable]
+        raise FitError(f"{faults} Check the scoring, or read the data with exclude={names!r}.")
 
 
 def suspect_keys(data: Assessment) -> list[str]:

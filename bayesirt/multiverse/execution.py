@@ -15,6 +15,7 @@ import xarray as xr
 from loky import cpu_count
 
 from bayesirt.data.assessment import Assessment
+from bayesirt.data.unscalable import Unscalable
 from bayesirt.errors import InputError
 from bayesirt.likelihood.logits import curve_fingerprint
 from bayesirt.model.checks import suspect_keys
@@ -175,6 +176,21 @@ class Run:
             for name, table in tables.items():
                 self.store.write_table(name, table)
             self.store.write_manifest(self.manifest | {"complete": True})
+
+
+def with_unscalable(diagnostics: pd.DataFrame, left_out: Sequence[Unscalable]) -> pd.DataFrame:
+    """With a failed row for each country that was left out. Its `role` is 'country', and it belongs to no one fit."""
+    if not left_out:
+        return diagnostics
+    rows = pd.DataFrame(
+        {"role": "country", "country": country, **part._asdict(), "converged": False, "faults": fault}
+        for country, part, fault in left_out
+    )
+    names = list(diagnostics)
+    names.insert(names.index("role") + 1, "country")
+    table = pd.concat([diagnostics, rows], ignore_index=True)[names]
+    labels = [*names[: names.index("converged")], "notes"]
+    return table.fillna({name: "" for name in labels if name in table})
 
 
 def labelled_if_simulated(tables: dict[str, pd.DataFrame], study: Study) -> dict[str, pd.DataFrame]:

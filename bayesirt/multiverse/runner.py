@@ -9,7 +9,7 @@ from typing import Any
 from bayesirt.likelihood.threads import using_threads
 from bayesirt.model.checks import check_study
 from bayesirt.model.scale import PointScale
-from bayesirt.multiverse.execution import Execution, Run, base_manifest, labelled_if_simulated, slimmed
+from bayesirt.multiverse.execution import Execution, Run, base_manifest, labelled_if_simulated, slimmed, with_unscalable
 from bayesirt.multiverse.memory import demand
 from bayesirt.multiverse.plan import Plan
 from bayesirt.multiverse.results import Results
@@ -26,9 +26,9 @@ SMALL_ML = 1_500_000
 
 def run_multiverse(study: Study, methods: Sequence[str], how: Execution) -> Results:
     methods = methods_named(methods)
-    check_study(study)
+    parts, left_out = check_study(study)
     options, models = study.options, study.multiverse.model
-    parts = {part: slimmed(data, study, options.covariates) for part, data in study.data.parts.items()}
+    parts = {part: slimmed(data, study, options.covariates) for part, data in parts.items()}
     plan = Plan(methods, list(parts), study.multiverse.levels, study.weights)
     manifest = base_manifest(study, how.seed, options.covariates, options.model_dump(), models)
     manifest["identity"]["kind of analysis"] = "multiverse"
@@ -51,7 +51,9 @@ def run_multiverse(study: Study, methods: Sequence[str], how: Execution) -> Resu
         small = methods == ["ml"] and len(plan.specs) * study.data.dataset.sizes["student"] < SMALL_ML
         fits = run.fits(keys, perform, job, _batches, small=small)
         with using_threads(1):
-            tables = labelled_if_simulated(tidy_tables(plan, fits), study)
+            tables = tidy_tables(plan, fits)
+        tables["diagnostics"] = with_unscalable(tables["diagnostics"], left_out)
+        tables = labelled_if_simulated(tables, study)
         scales = {" ".join(part).strip(): PointScale.of(data, options).label for part, data in parts.items()}
         manifest |= {"plan": asdict(plan), "scales": scales}
         run.finish(tables)

@@ -4,12 +4,30 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from bayesirt.data.assessment import Assessment
 from bayesirt.data.evident import schools_ignored
 from bayesirt.data.links import items_seen
 from bayesirt.data.scoring import NOT_GIVEN
+from bayesirt.data.unscalable import unscalable_countries
 from bayesirt.errors import InputError, listing
 from bayesirt.model.checks import check_study, suspect_keys
 from bayesirt.spec.study import Study
+
+
+def _reliabilities(data: Assessment) -> pd.DataFrame:
+    """Each country's reliability and share of zero scores, by domain and cycle."""
+    table = pd.DataFrame(
+        {
+            "country": country,
+            "domain": part.domains[0],
+            "cycle": cycle,
+            "reliability": "-" if pd.isna(statistics.reliability) else f"{statistics.reliability:.2f}",
+            "zero scores %": f"{100 * statistics.zero_share:.1f}",
+        }
+        for part in data.parts.values()
+        for (country, cycle), statistics in part.score_statistics.items()
+    )
+    return table.loc[:, table.ne("").any()]
 
 
 def describe_study(study: Study) -> Iterator[str]:
@@ -30,6 +48,10 @@ def describe_study(study: Study) -> Iterator[str]:
             f"in every country; {booklets} booklets{'; adaptive' * own.is_adaptive}."
         )
         yield from suspect_keys(own)
+    yield f"\n{_reliabilities(data).to_string(index=False)}"
+    for part_data in data.parts.values():
+        for unscalable in unscalable_countries(part_data):
+            yield f"{unscalable.fault} A run leaves it out and counts it as a failure; check its scoring, or list it under 'exclude'."
     faults = {}
     try:
         check_study(study)
@@ -40,7 +62,7 @@ def describe_study(study: Study) -> Iterator[str]:
         from bayesirt.trend.checks import trend_domains  # slow to import, and most studies have one cycle
 
         try:
-            domains, notes = trend_domains(study)
+            domains, notes, _ = trend_domains(study)
             seen = items_seen(data.cycle_index, data.dataset["responses"].values != NOT_GIVEN, len(data.cycles)) > 0
             links = pd.Series(seen.sum(axis=0) > 1).groupby(data.dataset["domain"].values).sum()
             counts = listing(f"{links[own.domains[0]]} {own.domains[0]}".strip() for own in domains.values())

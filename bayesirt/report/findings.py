@@ -10,6 +10,7 @@ from bayesirt.multiverse.tables import MOST_GAP, MOST_RATIO
 from bayesirt.trend.results import TrendResults
 
 _NOT_NAMES = ("role", "method_used", "converged")
+_CALIBRATIONS = {"pooled": "on one pooled population", "concurrent": "with a population for each country"}
 
 
 def part_name(domain: str, cycle: str = "") -> str:
@@ -33,6 +34,11 @@ def model_error_findings(summary: pd.DataFrame, components: pd.DataFrame) -> lis
         return ["With one specification there is no model error to report."]
     if len(summary) == 1 and not summary["composite_se"].iloc[0] > 1e-3:
         return ["With one country the scale fixes its mean and SD; only its groups differ between specifications."]
+    if summary["model_error"].isna().all():
+        return [
+            "With one country every specification is matched to the same mean and SD, so they have no model error. "
+            f"The mean has a sampling error of {summary['composite_se'].iloc[0]:.1f} points."
+        ]
     model, sampling = (_root_mean_square(summary[name]) for name in ("model_error", "composite_se"))
     average = components[components["country"] == "all"].set_index("component")
     net = average["srvc_net"]["total"]
@@ -63,7 +69,9 @@ def fit_name(row: pd.Series) -> str:
     """A row of the diagnostics table in words."""
     names = row.iloc[: min(row.index.get_loc(name) for name in _NOT_NAMES if name in row.index)]
     return ", ".join(
-        value if name in ("method", "domain", "cycle") else f"{name}={value}" for name, value in names.items() if value
+        value if name in ("method", "domain", "cycle") else f"{name}={value}"
+        for name, value in names.dropna().items()
+        if value
     )
 
 
@@ -73,9 +81,40 @@ def design_warnings(results: Stored) -> list[str]:
     return [schools_ignored(cycles)] if cycles else []
 
 
+def unscalable_warnings(results: Stored) -> list[str]:
+    """The countries that were left out, each with its cause."""
+    countries = results.diagnostics().query("role == 'country'")
+    return [f"{row['faults']} {row['country']} was left out{_of_part(row)}." for _, row in countries.iterrows()]
+
+
+def _of_part(row: pd.Series) -> str:
+    name = part_name(row["domain"], row.get("cycle", ""))
+    return f" of {name}" if name else ""
+
+
+def fit_diagnostics(results: Stored) -> pd.DataFrame:
+    """The diagnostics without the rows of countries that were left out."""
+    return results.diagnostics().query("role != 'country'")
+
+
+def failed_fits(results: Stored) -> pd.DataFrame:
+    return fit_diagnostics(results).query("not converged")
+
+
+def calibration_findings(results: Stored) -> list[str]:
+    """How ML calibrated the items, where the run records it."""
+    diagnostics = fit_diagnostics(results)
+    if "calibration" not in diagnostics:
+        return []
+    counts = diagnostics.query("method == 'ml' and converged")["calibration"].value_counts()
+    used = {words: counts[level] for level, words in _CALIBRATIONS.items() if level in counts}
+    ways = [f"{words} in {count} fit(s)" if len(used) > 1 else words for words, count in used.items()]
+    return [f"ML calibrated the items {', and '.join(ways)}."] if ways else []
+
+
 def health_findings(results: Stored) -> list[str]:
     """Whether anything failed, and how approximations were checked."""
-    diagnostics, failures = results.diagnostics(), results.failures()
+    diagnostics, failures = fit_diagnostics(results), failed_fits(results)
     sentences = [f"All {len(diagnostics)} fits converged."]
     if len(failures):
         sentences = [
@@ -132,8 +171,11 @@ def trend_findings(results: TrendResults) -> list[str]:
             f"{part_name(domain, f'{earlier} to {later}')}, at 5% with link error: {'; '.join(found) or 'no significant change'}."
         )
     for row in results.link_correlations().query("method == @method").to_dict("records"):
-        sentences.append(
-            f"{part_name(row['domain'], f'{row["from"]} to {row["to"]}')}: the link items' relative difficulty correlates "
-            f"{row['original_less_marginal']:.2f} with original less marginal."
+        span, correlation = part_name(row["domain"], f"{row['from']} to {row['to']}"), row["original_less_marginal"]
+        relation = (
+            "cannot be correlated with original less marginal, since one of the two does not vary between countries"
+            if pd.isna(correlation)
+            else f"correlates {correlation:.2f} with original less marginal"
         )
+        sentences.append(f"{span}: the link items' relative difficulty {relation}.")
     return sentences

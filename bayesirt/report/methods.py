@@ -1,7 +1,7 @@
 """A methods paragraph, ready to paste into a paper."""
 
 from bayesirt.multiverse.results import Results, Stored
-from bayesirt.report.findings import design_warnings
+from bayesirt.report.findings import calibration_findings, design_warnings, failed_fits, unscalable_warnings
 from bayesirt.trend.results import TrendResults
 
 _METHODS = {
@@ -61,12 +61,14 @@ def _adopted_designs(results: Stored) -> list[str]:
 def methods_paragraph(results: Stored) -> str:
     manifest = results.manifest
     assert isinstance(results, Results | TrendResults)
-    methods, failed = results.plan.methods, len(results.failures())
+    methods, failed = results.plan.methods, len(failed_fits(results))
     sentences = [
         "The data are simulated." * results.simulated,
         f"The data hold {manifest['data'][0].partition(': ')[2]}.",
+        *unscalable_warnings(results),
         _trend(results) if isinstance(results, TrendResults) else _multiverse(results),
         f"Estimation was by {' and by '.join(_METHODS[method] for method in methods)}{_weighting(results)}.",
+        *calibration_findings(results),
         f"{manifest['data'][1].replace('Sampling error from', 'Sampling error was estimated from')}.",
         *_adopted_designs(results),
         *design_warnings(results),

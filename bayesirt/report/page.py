@@ -12,12 +12,15 @@ from bayesirt.data.columns import find
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.charts import MULTIVERSE_VIEWS, TREND_VIEWS, WIDTH
 from bayesirt.report.findings import (
+    calibration_findings,
     design_warnings,
+    failed_fits,
     health_findings,
     means_of,
     model_error_findings,
     part_name,
     trend_findings,
+    unscalable_warnings,
 )
 from bayesirt.report.methods import methods_paragraph
 from bayesirt.trend.results import TrendResults
@@ -89,9 +92,10 @@ def report_html(results: Stored) -> str:
         content=content,
         fitted=fitted,
         simulated=results.simulated,
-        warnings=design_warnings(results),
+        warnings=[*unscalable_warnings(results), *design_warnings(results)],
+        calibration=calibration_findings(results),
         health=health_findings(results),
-        failed=len(results.failures()),
+        failed=len(failed_fits(results)),
         data_lines=results.manifest["data"],
         scales=results.manifest["scales"],
         methods=methods_paragraph(results),

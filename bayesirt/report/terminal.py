@@ -8,12 +8,14 @@ from rich.text import Text
 
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.findings import (
+    calibration_findings,
     design_warnings,
     health_findings,
     means_of,
     model_error_findings,
     part_name,
     trend_findings,
+    unscalable_warnings,
 )
 from bayesirt.trend.results import TrendResults
 
@@ -51,8 +53,8 @@ def show_ending(results: Stored) -> None:
     )
     for part, scale in results.manifest["scales"].items():
         say(f"Scale{f' of {part}' if part else ''}: {scale}.")
-    for warning in design_warnings(results):
-        say(warning)
+    for sentence in (*calibration_findings(results), *unscalable_warnings(results), *design_warnings(results)):
+        say(sentence)
     if results.folder:
         say(
             f"Results{' (simulated data)' if results.simulated else ''} are in {results.folder}; open report.html there."
@@ -82,10 +84,10 @@ def show_results(results: Results) -> None:
                 "max": "max",
                 "ranks": f"rank of\n{len(league)}",
             }
-            show_table(
-                league.sort_values("composite", ascending=False)[list(columns)].rename(columns=columns),
-                f"Country means {title}",
-            )
+            if len(league) == 1:
+                del columns["ranks"]
+            league = league.sort_values("composite", ascending=False)[list(columns)]
+            show_table(league.dropna(axis="columns", how="all").rename(columns=columns), f"Country means {title}")
         gaps = groups[groups["versus"] != ""]
         if len(gaps):
             shown = gaps[["country", "variable", "group", "versus", "composite", "total_se", "lower", "upper"]]

@@ -8,7 +8,7 @@ from typing import Any
 
 from bayesirt.data.assessment import Part
 from bayesirt.likelihood.threads import using_threads
-from bayesirt.multiverse.execution import Execution, Run, base_manifest, labelled_if_simulated, slimmed
+from bayesirt.multiverse.execution import Execution, Run, base_manifest, labelled_if_simulated, slimmed, with_unscalable
 from bayesirt.multiverse.memory import demand
 from bayesirt.multiverse.store import Key
 from bayesirt.spec.options import methods_named
@@ -24,7 +24,7 @@ from bayesirt.trend.tasks import TrendJob, perform
 
 def run_trends(study: Study, methods: Sequence[str], how: Execution) -> TrendResults:
     methods, settings = methods_named(methods), study.trend
-    domains, notes = trend_domains(study)
+    domains, notes, left_out = trend_domains(study)
     domains = {part: slimmed(own, study, settings.covariates) for part, own in domains.items()}
     trends = [
         name
@@ -81,7 +81,9 @@ def run_trends(study: Study, methods: Sequence[str], how: Execution) -> TrendRes
             small=small,
         )
         with using_threads(1):
-            tables = labelled_if_simulated(trend_tables(plan, fits), study)
+            tables = trend_tables(plan, fits)
+        tables["diagnostics"] = with_unscalable(tables["diagnostics"], left_out)
+        tables = labelled_if_simulated(tables, study)
         manifest |= {
             "plan": asdict(plan),
             "scales": {key.part.domain: fits[key].attrs["scale"] for key in plan.fits if "scale" in fits[key].attrs},

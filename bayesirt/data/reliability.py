@@ -1,0 +1,65 @@
+"""Classical statistics of one sample's answers, which need no item response model and allow any booklet design.
+
+With d the answers less their items' means, the mean of d_j d_k over all pairs of a student's answers is the mean
+covariance between items. Only actual answers count: omissions come in runs, and would pass for a correlation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesirt.data.links import BLOCK_ROWS
+from bayesirt.data.scoring import NOT_GIVEN
+
+
+class ScoreStatistics(NamedTuple):
+    """Unweighted. The last three are NaN if no answers vary or no student has two."""
+
+    answers: int
+    zero_share: float
+    perfect_share: float
+    variance: float
+    correlation: float = np.nan
+    covariance_z: float = np.nan
+    reliability: float = np.nan
+
+
+def score_statistics(responses: np.ndarray, students: np.ndarray, top_score: np.ndarray) -> ScoreStatistics:
+    """For the rows `students` of `responses`. Where everybody answers every item, `reliability` is Cronbach's alpha."""
+    # A few rows at a time, since centring widens them to four bytes a cell.
+    blocks = [students[start : start + BLOCK_ROWS] for start in range(0, len(students), BLOCK_ROWS)]
+    item_answers, item_points = np.sum([_item_sums(responses[rows]) for rows in blocks], axis=0)
+    item_mean = (item_points / np.maximum(item_answers, 1)).astype(np.float32)
+    by_student = np.hstack([_student_sums(responses[rows], item_mean, top_score) for rows in blocks])
+    answers, total, squares, is_zero, is_perfect = by_student
+
+    variance = squares.sum() / max(answers.sum(), 1)
+    statistics = ScoreStatistics(int(answers.sum()), is_zero.mean(), is_perfect.mean(), variance)
+    pairs = answers * (answers - 1)
+    if not variance or not pairs.any():
+        return statistics
+    products = total**2 - squares  # the sum of d_j d_k over j != k
+    covariance = products.sum() / pairs.sum()
+    covariance_se = np.linalg.norm(products - covariance * pairs) / pairs.sum()  # of a ratio, over students
+    correlation = covariance / variance
+    length = answers[answers > 0].mean()
+    # Spearman and Brown's formula. A negative correlation means no reliability at all.
+    positive = np.clip(correlation, 0, 1)
+    reliability = length * positive / (1 + (length - 1) * positive)
+    covariance_z = covariance / max(covariance_se, np.finfo(float).eps)
+    return statistics._replace(correlation=correlation, covariance_z=covariance_z, reliability=reliability)
+
+
+def _item_sums(scores: np.ndarray) -> np.ndarray:
+    """By item: the numbers of answers and of points."""
+    return np.array([(scores >= 0).sum(axis=0), np.maximum(scores, 0).sum(axis=0)])
+
+
+def _student_sums(scores: np.ndarray, item_mean: np.ndarray, top_score: np.ndarray) -> np.ndarray:
+    """By student: the number of answers, the sums of d and of its square, and whether the score is zero or perfect."""
+    answered = scores >= 0
+    centred = (scores - item_mean) * answered
+    is_zero = scores.max(axis=1) <= 0
+    is_perfect = ((scores == top_score) | (scores == NOT_GIVEN)).all(axis=1)
+    squares = np.einsum("ij,ij->i", centred, centred)
+    return np.array([answered.sum(axis=1), centred.sum(axis=1), squares, is_zero, is_perfect], float)

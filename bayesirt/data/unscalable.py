@@ -1,0 +1,67 @@
+"""Countries whose answers carry no scale. Fitted with the rest, they would distort the items and the scale of points."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from bayesirt.data.assessment import Assessment, Part
+from bayesirt.data.reliability import ScoreStatistics
+from bayesirt.errors import InputError
+
+MOST_EXTREME_SHARE = 0.9
+# Low reliability alone may be a short test's, so the covariance must also be within chance, or negligible.
+LEAST_RELIABILITY, LEAST_Z, LEAST_CORRELATION = 0.3, 3.0, 0.02
+
+
+class Unscalable(NamedTuple):
+    """A country that is left out of a part. `fault` is a sentence with its name and the cause."""
+
+    country: str
+    part: Part
+    fault: str
+
+
+def unscalable_countries(data: Assessment, part: Part | None = None) -> list[Unscalable]:
+    """Those without a scale in any cycle of one domain's data."""
+    faults: dict[str, list[str]] = {}
+    for (country, cycle), statistics in data.score_statistics.items():
+        if cause := _cause(statistics):
+            where = f"{data.domains[0]} {cycle}".strip()
+            fault = f"The answers of {country}{f' in {where}' if where else ''} carry no scale: {cause}."
+            faults.setdefault(country, []).append(fault)
+    return [Unscalable(country, part or Part(), " ".join(sentences)) for country, sentences in faults.items()]
+
+
+def _cause(statistics: ScoreStatistics) -> str | None:
+    if not statistics.answers:
+        return "every one is omitted or not reached"
+    for kind, share in (("zero", statistics.zero_share), ("perfect", statistics.perfect_share)):
+        if share > MOST_EXTREME_SHARE:
+            return f"{share:.0%} of its students have a {kind} score"
+    if not statistics.variance:
+        return "they do not vary between its students"
+    unrelated = statistics.covariance_z < LEAST_Z or statistics.correlation < LEAST_CORRELATION
+    if statistics.reliability < LEAST_RELIABILITY and unrelated:
+        return f"their reliability is {statistics.reliability:.2f}, as with guessing or a wrong key"
+    return None
+
+
+def without_countries(data: Assessment, left_out: Sequence[Unscalable]) -> Assessment:
+    if not left_out:
+        return data
+    remaining = sorted(set(data.countries) - {unscalable.country for unscalable in left_out})
+    if not remaining:
+        raise InputError("No country is left to scale.")
+    return data.select(countries=remaining)
+
+
+@contextmanager
+def naming(left_out: Sequence[Unscalable]) -> Iterator[None]:
+    """Name the countries that were left out in any refusal of what remains."""
+    try:
+        yield
+    except InputError as error:
+        if not left_out:
+            raise
+        faults = " ".join(unscalable.fault for unscalable in left_out)
+        raise InputError(f"{faults} What remains cannot be run. {error}") from None
