@@ -18,7 +18,7 @@ from bayesirt.inference.fitter import Fit, Fitter, generator
 from bayesirt.inference.laplace import find_mode
 from bayesirt.likelihood.grid import Need
 from bayesirt.likelihood.threads import using_threads
-from bayesirt.model.checks import check_scalable
+from bayesirt.model.checks import check_fixed_items, check_scalable
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.priors import resolve_priors
 from bayesirt.multiverse import comparisons
@@ -44,6 +44,7 @@ def _fitter(data: Assessment, spec: Spec, options: dict[str, Any]) -> Fitter:
     settings = Options(**options)
     resolve_priors(settings.priors, spec.model)
     fitter = Fitter(data, settings)  # it refuses data of several parts, which the checks below cannot judge
+    check_fixed_items(data, settings, spec.model)
     check_scalable(data)
     return fitter
 

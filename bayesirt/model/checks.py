@@ -8,6 +8,8 @@ from bayesirt.errors import FitError, InputError, listing
 from bayesirt.model.priors import resolve_priors
 from bayesirt.model.regression import read_variables
 from bayesirt.model.scale import PointScale
+from bayesirt.spec.curves import CURVES
+from bayesirt.spec.options import Options
 from bayesirt.spec.study import Study
 
 
@@ -29,11 +31,23 @@ def _check_part(data: Assessment, study: Study) -> None:
     options = study.options
     PointScale.of(data, options)
     read_variables(data, options.covariates, data.settings.groups)
+    for model in study.multiverse.model:
+        check_fixed_items(data, options, model)
     if len(data.countries) == 1 and not (data.settings.groups or options.fixed_items or options.scale.match):
         raise InputError(
             f"With one country ({data.countries[0]}) the scale fixes its mean and SD, so a multiverse says nothing. "
             "Name 'groups', 'fixed_items' or [scale] 'match', or run a trend."
         )
+
+
+def check_fixed_items(data: Assessment, options: Options, model: str) -> None:
+    if not options.fixed_items:
+        return
+    # These import PyTensor, which is slow, and which 'bayesirt check' otherwise does without.
+    from bayesirt.likelihood.logits import ItemLayout
+    from bayesirt.model.anchors import fixed_table
+
+    fixed_table(options.fixed_items, ItemLayout(CURVES[model], data.dataset["top_score"].values), data.items)
 
 
 def check_scalable(data: Assessment) -> None:

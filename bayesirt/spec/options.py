@@ -1,6 +1,6 @@
 """Settings that all specifications of an analysis share: regression, scale, priors and sampler."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,6 +14,8 @@ from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing, unknown
 
 METHODS = ("ml", "laplace", "advi", "nuts")
+GUESSING, GUESSING_PROBABILITY = "guessing", "guessing_probability"
+type FixedItems = Mapping[str, Mapping[str, float]]
 
 
 def method_named(method: str) -> str:
@@ -26,6 +28,27 @@ def methods_named(methods: str | Sequence[str]) -> list[str]:
     if not methods:
         raise InputError("Name at least one method.")
     return list(dict.fromkeys(map(method_named, [methods] if isinstance(methods, str) else methods)))
+
+
+def check_guessing(fixed_items: FixedItems) -> None:
+    """Refuse lower asymptotes that may be on another scale than their column's."""
+
+    def column(wanted: str) -> dict[str, float]:
+        cells = ((item, name, value) for item, values in fixed_items.items() for name, value in values.items())
+        return {item: value for item, name, value in cells if name.casefold() == wanted}
+
+    logits, probabilities = column(GUESSING), column(GUESSING_PROBABILITY)
+    if logits and probabilities:
+        raise InputError(f"In 'fixed_items', give '{GUESSING}' or '{GUESSING_PROBABILITY}', not both.")
+    if logits and min(logits.values()) >= 0:
+        raise InputError(
+            f"In 'fixed_items', '{GUESSING}' is the logit of the lower asymptote, but it has no value below 0, so it may "
+            f"hold probabilities or percentages. Give probabilities in a column '{GUESSING_PROBABILITY}' instead."
+        )
+    if outside := [item for item, probability in probabilities.items() if not 0 <= probability < 1]:
+        raise InputError(
+            f"In 'fixed_items', '{GUESSING_PROBABILITY}' must be from 0 to below 1, and is not for {listing(outside)}."
+        )
 
 
 class Scale(Settings):
@@ -80,6 +103,11 @@ class Options(Settings):
             raise InputError("In [scale], 'anchored' needs 'fixed_items', and cannot go with 'over' or 'match'.")
         return self
 
+    @model_validator(mode="after")
+    def _guessing_is_on_its_scale(self) -> Self:
+        check_guessing(self.fixed_items)
+        return self
+
     @field_validator("fixed_items", mode="before")
     @classmethod
     def _read_fixed_items(cls, source: Any) -> Any:
@@ -89,5 +117,8 @@ class Options(Settings):
         names = pd.Index(columns.required_labels(table.pop(columns.find("item", table)), verbatim=True))
         if names.has_duplicates:
             raise InputError(f"'fixed_items' lists {listing(names[names.duplicated()])} twice.")
-        values = pd.DataFrame({name.casefold(): columns.numbers(table[name]) for name in table}, index=names)
+        try:
+            values = pd.DataFrame({name.casefold(): columns.numbers(table[name]) for name in table}, index=names)
+        except InputError as error:
+            raise InputError(f"In 'fixed_items', every column but 'item' is a parameter. {error}") from None
         return {item: row.dropna().to_dict() for item, row in values.iterrows()}
