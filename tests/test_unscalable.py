@@ -45,6 +45,13 @@ def test_a_sparse_design_keeps_its_scale():
     assert data.score_statistics["AUT", ""].reliability < 0.5 and not unscalable_countries(data)
 
 
+def test_two_items_with_an_ordinary_correlation_keep_their_scale():
+    answers = [[0, 0]] * 57 + [[1, 1]] * 57 + [[0, 1]] * 43 + [[1, 0]] * 43
+    data = bi.Assessment.from_frame(pd.DataFrame(answers, columns=["Q1", "Q2"]), items="Q*")
+    statistics = data.score_statistics["sample", ""]
+    assert statistics.reliability < 0.3 and statistics.covariance_z < 3 and not unscalable_countries(data)
+
+
 @pytest.mark.parametrize(
     ("answers", "cause"),
     [

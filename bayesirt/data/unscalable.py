@@ -11,6 +11,8 @@ from bayesirt.errors import InputError
 MOST_EXTREME_SHARE = 0.9
 # Low reliability alone may be a short test's, so the covariance must also be within chance, or negligible.
 LEAST_RELIABILITY, LEAST_Z, LEAST_CORRELATION = 0.3, 3.0, 0.02
+# Real tests have about this mean correlation or more. With two or three items it can be within chance, and is no fault.
+ORDINARY_CORRELATION = 0.1
 
 
 class Unscalable(NamedTuple):
@@ -40,7 +42,8 @@ def _cause(statistics: ScoreStatistics) -> str | None:
             return f"{share:.0%} of its students have a {kind} score"
     if not statistics.variance:
         return "they do not vary between its students"
-    unrelated = statistics.covariance_z < LEAST_Z or statistics.correlation < LEAST_CORRELATION
+    within_chance = statistics.covariance_z < LEAST_Z and statistics.correlation < ORDINARY_CORRELATION
+    unrelated = within_chance or statistics.correlation < LEAST_CORRELATION
     if statistics.reliability < LEAST_RELIABILITY and unrelated:
         return f"their reliability is {statistics.reliability:.2f}, as with guessing or a wrong key"
     return None
