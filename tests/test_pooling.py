@@ -2,8 +2,10 @@ from itertools import product
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.stats import norm
+from scipy.special import expit
+from scipy.stats import binom, norm
 
 import bayesirt as bi
 from bayesirt.multiverse.components import variance_components
@@ -58,12 +60,47 @@ def test_a_users_weights(data, results):
     assert (weighted.pooled()["sample_stats"]["specification"] >= 4).mean() == pytest.approx(0.75, abs=0.01)
 
 
-def test_compare_splits_the_difference(results):
-    table = results.compare()
-    assert len(table) == 8 * 8
-    np.testing.assert_allclose(
-        table["concurrent_part"] + table["posterior_part"], table["estimate"] - table["ml"], atol=1e-9
-    )
+def test_compare_has_a_row_for_each_figure_of_each_specification(results):
+    assert len(results.compare()) == 8 * 8
+
+
+def compared_on_like_items(location_sd, students=5000, items=12):
+    """`compare()` for simulated countries with SD 1, whose items all have slope 1 and difficulty 0."""
+    rng = np.random.default_rng(0)
+    ability = np.repeat([-0.2, 0, 0.2], students) + rng.normal(size=3 * students)
+    right = rng.logistic(size=(3 * students, items)) < ability[:, None]
+    frame = pd.DataFrame(right.astype(int)).add_prefix("Q").assign(cnt=np.repeat(["A", "B", "C"], students))
+    data = bi.Assessment.from_frame(frame, country="cnt", items="Q*")
+    priors = {"location_sd": {"centre": location_sd, "spread": 0.001}, "log_spread_sd": {"centre": 3, "spread": 0.001}}
+    study = bi.Study(data, bi.Multiverse(dif="none"), bi.Options(priors=priors))
+    return bi.run(study, ["ml", "laplace"], workers=1).compare()
+
+
+def information_on_the_mean(items=12):
+    """One student's Fisher information on the mean of a N(0, 1) population, from the total score on such items."""
+    ability = np.linspace(-6, 6, 241)
+    density = norm.pdf(ability) / norm.pdf(ability).sum()
+    likelihood = binom.pmf(np.arange(items + 1)[:, None], items, expit(ability))
+    probability = likelihood @ density
+    derivative = likelihood @ (density * ability)
+    return np.sum(derivative**2 / probability)
+
+
+def test_with_flat_priors_and_many_students_both_parts_of_the_difference_vanish():
+    table = compared_on_like_items(location_sd=10)
+    assert len(table) == 6
+    np.testing.assert_allclose(table[["concurrent_part", "posterior_part", "difference"]], 0, atol=0.25)
+
+
+def test_under_a_tight_prior_the_concurrent_part_is_the_known_shrinkage():
+    sampling_variance = 1 / (5000 * information_on_the_mean())
+    # A prior with three times the sampling variance takes a normal mean a quarter of the way to the centre.
+    means = compared_on_like_items(location_sd=np.sqrt(3 * sampling_variance)).query("parameter == 'mean'")
+    shrinkage = (500 - means["ml"]) / 4
+    assert shrinkage.abs().max() > 4
+    np.testing.assert_allclose(means["concurrent_part"], shrinkage, atol=0.25)
+    np.testing.assert_allclose(means["difference"], shrinkage, atol=0.25)
+    np.testing.assert_allclose(means["posterior_part"], 0, atol=0.25)
 
 
 def test_variance_components_of_known_effects_with_a_failed_cell():

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import zscore
 
 import bayesirt as bi
 from bayesirt.cli import main
@@ -81,9 +82,33 @@ def test_the_twins_trends_are_recovered(twin, results):
     both = table.assign(trend=kind).merge(twin.truth, on=["trend", "domain", "country"])
     z = (both["logits_x"] - both["logits_y"]) * both["se"] / both["se_logits"] / both["total_se"]
     assert len(z) == 64 and z.abs().max() < 3.3 and np.sqrt((z**2).mean()) < 1.4
-    np.testing.assert_allclose(table["total_se"], np.hypot(table["se"], table["link_error"]))
     by_method = table.query("trend == 'marginal'").pivot(index=["domain", "country"], columns="method", values="logits")
     np.testing.assert_allclose(by_method["ml"], by_method["laplace"], atol=0.06)
+
+
+@pytest.mark.parametrize("method", ["ml", "laplace"])
+def test_planted_drift_gives_a_link_error_and_a_total_error_of_the_known_size(method):
+    rng = np.random.default_rng(0)
+    units, drift_sd, schools, students, between = 12, 0.25, 200, 6000, 0.25
+    items = pd.DataFrame({"item": [f"Q{item}" for item in range(3 * units)], "unit": np.repeat(range(units), 3)})
+    drift = drift_sd * zscore(rng.normal(size=units), ddof=1)
+    school = np.arange(students) % schools
+    frames = []
+    for year, difficulty in ((2000, np.zeros(len(items))), (2003, drift[items["unit"]])):
+        school_mean = np.sqrt(between) * zscore(rng.normal(size=schools), ddof=1)
+        ability = school_mean[school] + rng.normal(0, np.sqrt(1 - between), students)
+        right = rng.logistic(size=(students, len(items))) < ability[:, None] - difficulty
+        answers = pd.DataFrame(right.astype(int), columns=items["item"])
+        frames.append(answers.assign(cnt="A", year=year, school=school, wgt=1.0))
+    data = bi.Assessment.from_frame(pd.concat(frames, ignore_index=True), **KEYS, cycle="year", item_table=items)
+    trend = bi.run_trends(bi.Study(data), [method], workers=1).trends().set_index("trend").loc["marginal"]
+    # Ability has SD 1, so a logit is 100 points. An item of middling difficulty has a mean information of 0.2.
+    link_error = 100 * drift_sd / np.sqrt(units)
+    error_variance = 1 / (0.2 * len(items))
+    se = 100 * np.sqrt(2 * (between / schools + (1 - between + error_variance) / students))
+    assert trend["link_error"] == pytest.approx(link_error, rel=0.1)
+    assert trend["se"] == pytest.approx(se, rel=0.1)
+    assert trend["total_se"] == pytest.approx(np.hypot(se, link_error), rel=0.1)
 
 
 def test_the_covariates_parts_add_up_to_conditional_less_marginal(results):
