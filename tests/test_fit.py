@@ -23,14 +23,23 @@ NO_DIF = bi.Spec(dif="none")
 
 @pytest.fixture(scope="module")
 def trees(data):
-    return {method: bi.fit(data, bi.Spec(), method) for method in ("ml", "laplace", "advi", "nuts")}
+    return {method: bi.fit(data, bi.Spec(), method) for method in ("ml", "advi", "nuts")}
+
+
+@pytest.fixture(scope="module")
+def short_test_trees():
+    """Few items with many answers each, where Laplace's approximation passes its checks."""
+    data = read(small_frame(countries=("ALB", "AUS", "AUT"), students=1200))
+    return {method: bi.fit(data, NO_DIF, method) for method in ("ml", "laplace")}
 
 
 @pytest.mark.parametrize("method", ["ml", "laplace", "advi", "nuts"])
-def test_every_method_gives_a_tree_that_arviz_reads_on_the_papers_scale(trees, method):
+def test_every_method_gives_a_tree_that_arviz_reads_on_the_papers_scale(request, method):
+    trees = request.getfixturevalue("short_test_trees" if method == "laplace" else "trees")
     tree = trees[method]
+    assert tree.attrs["method"] == tree.attrs["method_used"] == method
     summary = az.summary(tree, var_names=["country_mean", "country_sd"], round_to="none")
-    assert summary.index[0] == "country_mean[ALB]" and tree.attrs["method"] == method
+    assert summary.index[0] == "country_mean[ALB]"
     np.testing.assert_allclose(summary[["mean", "sd"]].T, figures(tree, "summary")[:2], rtol=1e-3)
     mean, sd = np.split(figures(tree, "posterior"), 2, axis=-1)
     np.testing.assert_allclose(mean.mean(axis=-1), 500, atol=1e-4)
@@ -38,8 +47,10 @@ def test_every_method_gives_a_tree_that_arviz_reads_on_the_papers_scale(trees, m
     np.testing.assert_allclose(figures(tree, "summary")[0], figures(trees["ml"], "summary")[0], atol=4)
 
 
-def test_laplace_notices_that_many_thin_items_shift_the_mode(trees):
-    assert trees["laplace"].attrs["method_used"] == "nuts" and trees["laplace"].attrs["shift"] > 0.2
+def test_laplace_notices_that_many_thin_items_shift_the_mode(data, trees):
+    tree = bi.fit(data, bi.Spec(), "laplace")
+    assert (tree.attrs["method"], tree.attrs["method_used"]) == ("laplace", "nuts") and tree.attrs["shift"] > 0.2
+    np.testing.assert_allclose(figures(tree, "summary")[0], figures(trees["ml"], "summary")[0], atol=4)
 
 
 @pytest.mark.parametrize("method", ["laplace", "advi"])
