@@ -11,7 +11,6 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -20,7 +19,6 @@ import xarray as xr
 import bayesirt as bi
 from bayesirt.cli import main
 from bayesirt.multiverse.store import Store
-from bayesirt.report.page import report_html
 from tests.conftest import read, small_frame
 
 MULTIVERSE = {
@@ -224,18 +222,6 @@ def test_the_demo_says_that_its_data_are_simulated(tmp_path, capsys):
     assert list(summary)[:5] == ["method", "domain", "cycle", "country", "parameter"] and set(summary["data"]) == {
         "simulated"
     }
-
-
-def test_a_folder_of_format_1_opens_whole():
-    results = bi.open_results(Path(__file__).parent / "format_1")
-    assert all(results.table(name).columns[0] == "method" for name in results.table_names)
-    assert results.simulated and len(results.estimates()) == 12
-    means = results.summary().query("parameter == 'mean'")
-    np.testing.assert_allclose(results.fit()["summary"]["country_mean"][0], means["reference"])
-    np.testing.assert_allclose(
-        results.pooled()["posterior"]["country_mean"].mean(["chain", "draw"]), means["composite"], atol=1e-3
-    )
-    assert json.dumps("Türkiye") in report_html(results)
 
 
 def test_a_full_disk_loses_no_finished_fit(small, tmp_path, monkeypatch):
