@@ -7,11 +7,12 @@ from typing import Any
 _MODULES = {
     "api": (
         "build_model", "differences", "fit", "groups", "percentiles", "plausible_values",
-        "predictive_weights", "ranks", "run", "run_trends", "shares_above",
+        "ranks", "run", "run_trends", "shares_above",
     ),
     "data.assessment": ("Assessment",),
     "data.values": ("describe_values",),
     "errors": ("FitError", "InputError", "RunError"),
+    "multiverse.predictive_weights": ("predictive_weights",),
     "multiverse.results": ("Results",),
     "official.importer": ("import_files",),
     "report.export": ("save_table",),

@@ -1,6 +1,6 @@
 """The public functions. They only compose the layers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -114,6 +114,8 @@ def fit(
         found = _converged_fit(data, spec, method, seed, options)
         tree = found.tree
         tree["item_fit"] = fit_of_items.item_fit(found.problem, found.estimate.points, found.estimate.nodes)
+        if method != "ml":
+            tree["predictive_density"] = predictive.density_group(found)
         if log_likelihood:
             tree["log_likelihood"] = predictive.log_likelihood_group(found)
         if predictive_checks:
@@ -197,10 +199,9 @@ def run_trends(
 
 
 def ranks(tree: xr.DataTree) -> pd.DataFrame:
-    """Each country's rank with a 95% interval, from a fit or a pooled posterior."""
-    return comparisons.ranks(Pool.of(tree))[["country", "parameter", "among", "composite", "lower", "upper"]].rename(
-        columns={"composite": "rank"}
-    )
+    """Each country's rank with 95% intervals on these items and on the domain, from a fit or a pooled posterior."""
+    table = comparisons.ranks(Pool.of(tree))
+    return table.drop(columns=["reference", "min", "max", "median"]).rename(columns={"composite": "rank"})
 
 
 def _of_one(table: pd.DataFrame) -> pd.DataFrame:
@@ -226,24 +227,3 @@ def percentiles(tree: xr.DataTree, levels: Sequence[float] = (5, 10, 25, 75, 90,
 def shares_above(tree: xr.DataTree, cuts: Sequence[float]) -> pd.DataFrame:
     """Each country's share of students above cut scores in points, with ability taken as normal."""
     return comparisons.shares_above(Pool.of(tree), cuts)
-
-
-def predictive_weights(trees: Mapping[str, xr.DataTree]) -> pd.DataFrame:
-    """`az.compare` for fits made with `log_likelihood=True`, refused unless they share one version of the data."""
-    import arviz as az
-
-    if (
-        len(
-            {
-                tuple(tree.attrs[name] for name in ("missing", "items", "positions", "students"))
-                for tree in trees.values()
-            }
-        )
-        > 1
-    ):
-        raise InputError(
-            "Predictive weights compare only fits to the same answers: 'missing', 'items' and 'positions' must agree."
-        )
-    if not all("log_likelihood" in tree.children for tree in trees.values()):
-        raise InputError("Fit each model with log_likelihood=True.")
-    return az.compare(dict(trees))

@@ -108,7 +108,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "bayesirt",
         description=bi.__doc__,
-        epilog="Exit status: 0 done, 1 cut short (run again to resume), 2 bad input, 3 finished with failed fits.",
+        epilog="Exit status: 0 done, 1 cut short (run again to resume), 2 bad input, "
+        "3 finished with failed fits or a country left out.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 

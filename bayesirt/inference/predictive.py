@@ -1,10 +1,13 @@
-"""Student-level groups of a Bayesian fit, made on request: pointwise log likelihood and predictive checks."""
+"""How well a Bayesian fit predicts: its predictive density and, on request, pointwise log likelihood and checks."""
+
+import hashlib
 
 import numpy as np
 import xarray as xr
 from numba import njit
 
 from bayesirt.errors import InputError
+from bayesirt.inference.estimate import summed
 from bayesirt.inference.fitter import Fit
 from bayesirt.inference.laplace import Laplace
 from bayesirt.likelihood.kernel import category_probabilities
@@ -36,15 +39,35 @@ def _dataset(fit: Fit, chains: int, **variables: tuple[tuple[str, ...], np.ndarr
     )
 
 
+def _by_student(laplace: Laplace, residuals: np.ndarray) -> np.ndarray:
+    """Each student's marginal log likelihood."""
+    version = laplace.problem.version
+    values = np.empty(len(version.students))
+    for likelihood, point, rows in zip(laplace.likelihoods, laplace.points(residuals), version.rows, strict=True):
+        by_record = likelihood.evaluate(point, by_record=True).sums.record_log_likelihood
+        values[rows] = by_record[likelihood.patterns.record_of_student]
+    return values
+
+
+def density_group(fit: Fit) -> xr.Dataset:
+    """The weighted log likelihood at the mode less its design-based penalty, with its deviations."""
+    laplace, version = _bayesian(fit)[0], fit.problem.version
+    values, penalty = _by_student(laplace, laplace.residuals), fit.estimate.diagnostics["effective_parameters"]
+    deviations = summed((version.deviations(rows, values[rows, None]) for rows in version.rows), version.design.size)
+    answers = hashlib.sha256(version.scores.tobytes() + version.weight.tobytes() + version.design.label.encode())
+    return xr.Dataset(
+        {"elpd": version.weight @ values - penalty, "p": penalty, "deviations": ("place", deviations[:, 0])},
+        attrs={"answers": answers.hexdigest()},
+    )
+
+
 def log_likelihood_group(fit: Fit) -> xr.Dataset:
     """Each student's weighted marginal log likelihood: the terms that LOO leaves out one at a time."""
     (laplace, residuals), version = _bayesian(fit), fit.problem.version
-    values, likelihoods = np.empty((len(residuals), len(version.students)), np.float32), laplace.likelihoods
+    values = np.empty((len(residuals), len(version.students)), np.float32)
 
     def fill(draw: int) -> None:
-        for likelihood, point, rows in zip(likelihoods, laplace.points(residuals[draw]), version.rows, strict=True):
-            by_record = likelihood.evaluate(point, by_record=True).sums.record_log_likelihood
-            values[draw, rows] = version.weight[rows] * by_record[likelihood.patterns.record_of_student]
+        values[draw] = version.weight * _by_student(laplace, residuals[draw])
 
     in_threads(fill, range(len(residuals)))
     return _dataset(fit, fit.tree["posterior"].sizes["chain"], score=(("student",), values))

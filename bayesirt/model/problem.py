@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesirt.data import columns
 from bayesirt.data.links import unlinked
-from bayesirt.errors import FitError, InputError, listing, unknown
+from bayesirt.errors import FitError, listing
 from bayesirt.likelihood.grid import STARTING_NODES
 from bayesirt.likelihood.group import GroupLikelihood
 from bayesirt.likelihood.logits import DIFFICULTY, SLOPE, ItemLayout
 from bayesirt.likelihood.patterns import Patterns, tabulate
 from bayesirt.likelihood.threads import in_threads
+from bayesirt.model.anchors import fixed_table
 from bayesirt.model.figures import Figures
 from bayesirt.model.regression import Regression, Variable
 from bayesirt.model.scale import PointScale
@@ -148,29 +148,7 @@ class Problem:
     @cached_property
     def fixed(self) -> np.ndarray:
         """The item table's published values, NaN where there are none."""
-        layout, known = self.layout, list(self.version.item_names)
-        table = np.full(layout.used.shape, np.nan)
-        published = {name.casefold(): values for name, values in self.options.fixed_items.items()}
-        for row, item in enumerate(known):
-            values = published.get(item.casefold())
-            if values is None:
-                continue
-            values = {"slope": 1.0} | values if self.spec.curve.common_slope else values
-            for column in np.flatnonzero(layout.used[row]):
-                if layout.names[column] not in values:
-                    raise InputError(
-                        f"'fixed_items' gives {item} no '{layout.names[column]}', which the {self.spec.model} needs."
-                    )
-                table[row, column] = values[layout.names[column]]
-        if published and np.isnan(table).all():
-            raise unknown(
-                "item in 'fixed_items'", next(iter(self.options.fixed_items)), sorted(known, key=columns.natural_order)
-            )
-        if published and self.spec.curve.common_slope:
-            if np.nanmax(table[:, SLOPE]) > np.nanmin(table[:, SLOPE]):
-                raise InputError(f"The {self.spec.model} has one slope, but 'fixed_items' gives several.")
-            table[:, SLOPE] = np.nanmax(table[:, SLOPE])
-        return table
+        return fixed_table(self.options.fixed_items, self.layout, self.version.item_names)
 
     @property
     def is_fixed(self) -> np.ndarray:

@@ -34,11 +34,11 @@ class Pool:
     def generalised(self) -> "Pool | None":
         """The pool for claims about the domain that the items sample: the fits to all items, with their link errors."""
         if "generalised" in self.fits[0].children:
-            return Pool.of(self.fits[0]["generalised"])
+            return Pool.of(self.fits[0].children["generalised"])
         weights = self.weights * [fit.attrs.get("items") == "all" for fit in self.fits]
         if not weights.any() or "generalised_se" not in self._groups["summary"][0].indexes["statistic"]:
             return None
-        kept = np.flatnonzero(weights)
+        kept = np.flatnonzero(weights).tolist()
         return Pool([self.fits[place] for place in kept], weights[kept] / weights.sum(), None, with_link=True)
 
     @cached_property

@@ -10,7 +10,7 @@ const byId = (id) => document.getElementById(id);
 const distinct = (rows, key) => [...new Set(rows.map((row) => row[key]))];
 const chosen = (rows, keys, values = state) => rows.filter((row) => keys.every((key) => row[key] === values[key]));
 const fixed = (value, digits = 1) => (value === null || Number.isNaN(value) || value === undefined ? "" : value.toFixed(digits));
-const range = (low, high) => (low === high ? `${low}` : `${low}–${high}`);
+const range = (low, high) => (low === null ? "" : low === high ? `${low}` : `${low}–${high}`);
 
 function unpack(packed) {
   const columns = Object.entries(packed);
@@ -128,7 +128,11 @@ function pooled(rows) {
     return (low + high) / 2;
   };
   const errors = { composite_se: mean((row) => row.se), model_error: Math.sqrt(model), total_se: Math.sqrt(mean((row) => row.se ** 2) + model) };
-  return { country: rows[0].country, n_specs: rows.length, composite, ...errors, lower: quantile(0.025), upper: quantile(0.975) };
+  const result = { ...errors, lower: quantile(0.025), upper: quantile(0.975) };
+  // What the data do not measure in the whole pool, they do not measure in a part of it.
+  const [whole] = chosen(tables.league, ["method", "domain", "cycle", "parameter", "country"], rows[0]);
+  for (const key in result) if (whole[key] === null) result[key] = null;
+  return { country: rows[0].country, n_specs: rows.length, composite, note: whole.note, ...result };
 }
 
 function leagueRows(accepted) {
@@ -149,8 +153,10 @@ function leagueRows(accepted) {
 function drawMultiverse() {
   const accepted = tables.curve.filter((row) => content.levels.every(([factor]) => !switchedOff.has(`${factor}=${row[factor]}`)));
   const rows = leagueRows(accepted);
-  const [low, high] = [Math.min(...rows.map((row) => row.lower)), Math.max(...rows.map((row) => row.upper))];
+  const [low, high] = [Math.min(...rows.map((row) => row.lower ?? row.composite)), Math.max(...rows.map((row) => row.upper ?? row.composite))];
+  const present = (key) => rows.some((row) => row[key]);
   const bars = (row) => {
+    if (row.lower === null) return "";
     const holder = Object.assign(document.createElement("div"), { className: "bars" });
     const spans = { total: [row.lower, row.upper], sampling: [row.composite - 1.96 * row.composite_se, row.composite + 1.96 * row.composite_se] };
     for (const [className, [from, to]] of Object.entries(spans)) {
@@ -165,19 +171,23 @@ function drawMultiverse() {
     [switchedOff.size ? "sampling error, at most" : "sampling error", "composite_se"],
     ["model error", "model_error"],
     ["total error", "total_se"],
-    ["total interval", "lower", (row) => `${fixed(row.lower)}–${fixed(row.upper)}`],
+    ["total interval", "lower", (row) => (row.lower === null ? "" : `${fixed(row.lower)}–${fixed(row.upper)}`)],
+    ...(present("generalised_se") ? [["total error on other items", "generalised_se"]] : []),
     [`${fixed(low, 0)} to ${fixed(high, 0)}`, "upper", bars],
     ["ranks over choices", "best", (row) => range(row.best, row.worst)],
     ...(switchedOff.size ? [] : [["ranks, 95%", "ranks"]]),
+    ...(present("note") ? [["note", "note"]] : []),
   ], countryRow);
   byId("league-note").textContent = rows.length ? `${rows[0].n_specs} specification(s), ${rows.length} countries.` : "No specification is left.";
   const own = rows.find((row) => row.country === state.country);
   byId("about-country").textContent = own
-    ? `${own.country}'s ${state.parameter === "sd" ? "SD" : "mean"} is ${fixed(own.composite)}, rank ${own.rank} among ${rows.length} countries. Its model error is ` +
-      `${fixed(own.model_error)} points and its total error ${fixed(own.total_se)}; the choices alone put it ${own.best === own.worst ? `always at rank ${own.best}` : `at ranks ${own.best} to ${own.worst}`}.`
+    ? `${own.country}'s ${state.parameter === "sd" ? "SD" : "mean"} is ${fixed(own.composite)}, rank ${own.rank} among ${rows.length} countries. ` +
+      (own.model_error === null || own.total_se === null
+        ? `It has ${own.note}.`
+        : `Its model error is ${fixed(own.model_error)} points and its total error ${fixed(own.total_se)}; the choices alone put it ${own.best === own.worst ? `always at rank ${own.best}` : `at ranks ${own.best} to ${own.worst}`}.`)
     : "";
   table("groups", chosen(tables.groups, ["method", "domain", "cycle", "parameter", "country"]), [
-    ["variable", "variable"], ["group", "group", (row) => (row.versus ? `${row.group} less ${row.versus}` : row.group)], ["estimate", "composite"], ["total error", "total_se"], ["lower", "lower"], ["upper", "upper"],
+    ["variable", "variable"], ["group", "group", (row) => (row.versus ? `${row.group} less ${row.versus}` : row.group)], ["estimate", "composite"], ["total error", "total_se"], ["lower", "lower"], ["upper", "upper"], ["", "note"],
   ]);
   byId("item-control").replaceChildren();
   const cells = chosen(tables.dif, ["domain", "cycle", "country"]).toSorted((a, b) => b.rmsd - a.rmsd);
@@ -196,10 +206,10 @@ function drawTrends() {
   const pool = chosen(tables.trend_summary, [...keys, "country"]);
   const mean = pool.find((row) => row.parameter === "mean");
   byId("about-country").textContent = mean
-    ? `${mean.country}'s trend from ${mean.from} to ${mean.to} is between ${fixed(mean.min)} and ${fixed(mean.max)} points, by the choice of method. Pooled, its 95% interval is ${fixed(mean.lower)} to ${fixed(mean.upper)}.`
+    ? `${mean.country}'s ${mean.adjustment ?? ""} trend from ${mean.from} to ${mean.to} is between ${fixed(mean.min)} and ${fixed(mean.max)} points, by the choice of method. Pooled, its 95% interval is ${fixed(mean.lower)} to ${fixed(mean.upper)}.`
     : "";
   table("pooled", pool, [
-    ["trend in", "parameter"], ["cells", "n_specs", (row) => row.n_specs], ["composite", "composite"], ["least", "min"], ["greatest", "max"],
+    ["trend in", "parameter"], ["adjustment", "adjustment"], ["cells", "n_specs", (row) => row.n_specs], ["composite", "composite"], ["least", "min"], ["greatest", "max"],
     ["model error", "model_error"], ["total error", "total_se"], ["lower", "lower"], ["upper", "upper"],
   ]);
   return [chart("z"), chart("link", tables.link.filter((row) => Number.isFinite(row.original_less_marginal_z))), chart("split")];

@@ -70,7 +70,9 @@ def show_results(results: Results) -> None:
         summary, components, ranks, groups = (means_of(table, key) for table in tables)
         title = f"by {key[0]} {part_name(*key[1:])}".strip() + label
         if summary["composite_se"].max() > 1e-3:
-            league = summary.assign(ranks=[f"{row.lower}-{row.upper}" for row in ranks.itertuples()])
+            league = summary.assign(
+                ranks=["" if pd.isna(row.lower) else f"{row.lower:.0f}-{row.upper:.0f}" for row in ranks.itertuples()]
+            )
             columns = {
                 "country": "country",
                 "reference": "reference",

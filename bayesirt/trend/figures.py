@@ -1,7 +1,4 @@
-"""Trends as figures: what the estimators report when the regression holds the cycle.
-
-A trend figure is labelled by its parameter and its two cycles, and is in points from the start.
-"""
+"""Trends as figures: what the estimators report when the regression holds the cycle. They are in points from the start."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,15 +17,10 @@ from bayesirt.model.problem import Sample
 from bayesirt.model.regression import Regression, Variable
 from bayesirt.model.scale import PointScale
 from bayesirt.model.version import Version
+from bayesirt.trend.labels import MISSING, OBSERVED, SEPARATOR, SMOOTHED, figure_label
 from bayesirt.trend.panel import CYCLE, cycle_variable
 
 LATENT = PointScale(0.0, 1.0, None, "ability")
-SEPARATOR = "\t"
-SMOOTHED, OBSERVED, MISSING = "smoothed mean", "shift in ", "missing values of "
-
-
-def figure_label(parameter: str, earlier: str, later: str) -> str:
-    return SEPARATOR.join([parameter, earlier, later])
 
 
 def span_contrasts(cycles: Sequence[str], present: np.ndarray, parameter: str = "mean") -> dict[str, np.ndarray]:

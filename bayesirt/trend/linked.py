@@ -23,7 +23,8 @@ from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options
 from bayesirt.spec.trend import SPREAD, TrendSpec
 from bayesirt.trend.drift import drifting_hierarchy
-from bayesirt.trend.figures import SEPARATOR, Levels, MeanTrends, SpreadTrends, TrendFigures, TrendSample
+from bayesirt.trend.figures import Levels, MeanTrends, SpreadTrends, TrendFigures, TrendSample
+from bayesirt.trend.labels import SEPARATOR
 from bayesirt.trend.panel import CYCLE, Panel, cycle_variable
 from bayesirt.trend.scaling import ItemTables, Scalings, mean_slope
 

@@ -10,7 +10,7 @@ from bayesirt.errors import FitError, InputError, listing
 from bayesirt.multiverse.results import Stored
 from bayesirt.multiverse.store import Key
 from bayesirt.spec.trend import NAMED_TRENDS, TrendSpec
-from bayesirt.trend.figures import MISSING, OBSERVED
+from bayesirt.trend.labels import MISSING, OBSERVED
 from bayesirt.trend.plan import TrendPlan
 
 

@@ -12,7 +12,7 @@ from bayesirt.model.empty import in_words
 from bayesirt.multiverse.store import Key
 from bayesirt.multiverse.tables import Fits, diagnostics, stacked, with_keys
 from bayesirt.spec.trend import SPREAD
-from bayesirt.trend.figures import MISSING, OBSERVED, SEPARATOR
+from bayesirt.trend.labels import MISSING, OBSERVED, SEPARATOR
 from bayesirt.trend.plan import TrendPlan
 
 TABLES = (
