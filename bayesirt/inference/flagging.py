@@ -30,7 +30,7 @@ class FlagNoise(NamedTuple):
     """For one country and some figures.
 
     `deviations` lie at `places`, and `rest` is the covariance that they miss. `gain` is the figures' change, through
-    flags that come and go, for a unit of error in the flagging fit's mean (first row) and log SD.
+    flags that come and go, for a unit of link error in the flagging fit's mean (first row) and log SD.
     """
 
     places: np.ndarray
@@ -44,11 +44,11 @@ def _normal_density(z: np.ndarray) -> np.ndarray:
 
 
 class RmsdErrors(NamedTuple):
-    """One country's RMSDs, for all items of the data: deviations at its `places`, and derivatives by its mean and log SD."""
+    """One country's RMSDs, for all items of the data: deviations at its `places`, and derivatives by its scale."""
 
     places: np.ndarray
     deviations: np.ndarray
-    by_population: np.ndarray
+    by_scale: np.ndarray
 
     def noise(self, items: np.ndarray, rmsd: np.ndarray, cutoff: float, jumps: np.ndarray) -> FlagNoise:
         """`jumps` are the effects of flagging each of the `items` (a row each) on some figures."""
@@ -58,7 +58,7 @@ class RmsdErrors(NamedTuple):
         density, chance = _normal_density(z), ndtr(z)
         rest = (jumps.T * np.maximum(chance * (1 - chance) - density**2, 0)) @ jumps
         crowding = _normal_density((rmsd / cutoff - 1) / BANDWIDTH) / (BANDWIDTH * cutoff)
-        gain = self.by_population[:, items] * crowding @ jumps
+        gain = self.by_scale[:, items] * crowding @ jumps
         return FlagNoise(self.places, deviations * (density / se) @ jumps, rest, gain)
 
 
@@ -86,12 +86,12 @@ class Flags:
 
         def errors(country: int) -> RmsdErrors:
             fit, rows = self.fits[country], version.rows[country]
-            by_record, by_population = rmsd_derivatives(fit.likelihood, fit.at.point)
+            by_record, by_population, by_scale = rmsd_derivatives(fit.likelihood, fit.at.point)
             influence = by_record[fit.likelihood.patterns.record_of_student]
             influence += student_scores(fit) @ fit.inverse @ by_population
             places, deviations = version.deviations(rows, influence)
             to_all_items = np.eye(len(version.data.items))[version.items]
-            return RmsdErrors(places, deviations @ to_all_items, by_population @ to_all_items)
+            return RmsdErrors(places, deviations @ to_all_items, by_scale @ to_all_items)
 
         return in_threads(errors, range(len(self.fits)))
 

@@ -60,8 +60,15 @@ def _one_country(coarse: GroupLikelihood, point: np.ndarray) -> tuple[np.ndarray
     return curves.rmsd, curves.gap @ curves.density, plotted
 
 
-def rmsd_derivatives(coarse: GroupLikelihood, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's RMSD's derivatives by the weight of each record, and by each coefficient of the regression."""
+class RmsdDerivatives(NamedTuple):
+    """Of each item's RMSD (last axis), in a fit without regressors."""
+
+    by_record: np.ndarray  # by a record's weight
+    by_population: np.ndarray  # by the population's mean and log SD, which only shrink abilities
+    by_scale: np.ndarray  # by a shift and a log stretch of every student's ability, as other items' DIF would give
+
+
+def rmsd_derivatives(coarse: GroupLikelihood, point: np.ndarray) -> RmsdDerivatives:
     likelihood = _on_fine_grid(coarse, point)
     at, scores = likelihood.evaluate(point, by_record=True), likelihood.patterns.scores
     curves = _Curves.at(likelihood, at)
@@ -71,7 +78,12 @@ def rmsd_derivatives(coarse: GroupLikelihood, point: np.ndarray) -> tuple[np.nda
     by_record -= at.sums.posterior @ (kernel * curves.observed).T
     nudged = point + NUDGE * np.eye(len(point))[likelihood.layout.used.size :]
     moved = np.array([_Curves.at(likelihood, likelihood.evaluate(other)).rmsd for other in nudged])
-    return by_record * (scores >= 0), (moved - curves.rmsd) / NUDGE
+    # Where abilities are overstated, the observed curve falls behind by the curve's slope.
+    falling = -curves.density * curves.gap * np.gradient(curves.expected, likelihood.nodes, axis=1)
+    by_scale = np.array([falling.sum(axis=1), falling @ (likelihood.nodes - at.mean[0])]) / np.maximum(
+        curves.rmsd, 1e-9
+    )
+    return RmsdDerivatives(by_record * (scores >= 0), (moved - curves.rmsd) / NUDGE, by_scale)
 
 
 def item_fit(problem: Problem, points: list[np.ndarray], nodes: list[np.ndarray]) -> xr.Dataset:

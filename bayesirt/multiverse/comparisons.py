@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 
 from bayesirt.errors import InputError
 from bayesirt.model.empty import SET_BY_SCALE, Empty, in_words
@@ -158,14 +158,21 @@ def shares_above(pool: Pool, cuts: Sequence[float]) -> pd.DataFrame:
     return _of_normal(pool, "cut", cuts, lambda mean, sd, cut: ndtr((mean - cut) / sd))
 
 
+def _widened(pool: Pool, name: str, draws: np.ndarray) -> np.ndarray:
+    """Draws whose central 95% is as wide as a t interval, which allows for a variance from few schools."""
+    centre = draws.mean(axis=0)
+    return centre + (draws - centre) * stdtrit(pool.weights @ pool.statistic(name, "df"), 0.975) / ndtri(0.975)
+
+
 def _of_normal(pool: Pool, name: str, values: Sequence[float], function: Callable[..., np.ndarray]) -> pd.DataFrame:
     mean, sd = (pool.draws(f"country_{parameter}").astype(float) for parameter in PARAMETERS)
+    wide_mean, wide_log_sd = _widened(pool, "country_mean", mean), _widened(pool, "country_sd", np.log(sd))
     empty = pool.empty("country_mean")
     empty = np.where(empty >= Empty.FIXED_BY_SCALE, empty, Empty.NOTHING)
     tables = []
     for value in values:
         draws = function(mean, sd, value)
-        lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+        lower, upper = np.quantile(function(wide_mean, np.exp(wide_log_sd), value), [0.025, 0.975], axis=0)
         statistics = {"estimate": draws.mean(axis=0), "se": draws.std(axis=0, ddof=1), "lower": lower, "upper": upper}
         statistics = {key: np.where(empty, np.nan, column) for key, column in statistics.items()}
         tables.append(pd.DataFrame({"country": pool.countries, name: value, **statistics, "note": in_words(empty)}))

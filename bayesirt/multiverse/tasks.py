@@ -49,7 +49,7 @@ def perform(job: Job, keys: list[Key], threads: int = 1) -> list[Outcome]:
     def fit(key: Key) -> xr.DataTree:
         fitter = _fitter(job, key.part)
         if key.method == FACTS:
-            return _facts(fitter, key.spec)
+            return facts(fitter, key.spec)
         return fitter.fit(key.spec, key.method, job.seed, brief=True).tree
 
     return attempt_each(fit, keys, threads, stored=job.stored)
@@ -88,7 +88,7 @@ def release() -> None:
     _worker.__dict__.clear()
 
 
-def _facts(fitter: Fitter, reference: Spec) -> xr.DataTree:
+def facts(fitter: Fitter, reference: Spec) -> xr.DataTree:
     """Sample sizes, and the item fit from which the reference specification's flags come."""
     data = fitter.data
     schools = np.full(len(data.countries), np.nan)
