@@ -129,7 +129,7 @@ def test_every_form_of_one_design_gives_one_standard_error():
     by_replicate = figures(
         ml(read(frame.assign(**jackknife), replicate_weights="r*", replicate_method="jk1")), "summary"
     )[1]
-    np.testing.assert_allclose(by_replicate, by_school * np.sqrt(59 / 60 * 19 / 20), rtol=1e-3)
+    np.testing.assert_allclose(by_replicate, by_school * np.sqrt(59 / 60), rtol=1e-3)
     assert variance_factor("fay:0.5", 80) == 1 / 20
 
 

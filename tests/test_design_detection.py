@@ -55,7 +55,7 @@ def test_replicates_and_zones_come_with_their_weight_and_the_schools(frame, name
 
 
 def test_a_column_that_only_begins_like_a_replicate_is_none():
-    assert read(pisa().assign(W_FSTRATUM=1)).design.size == 16
+    assert read(pisa().assign(W_FSTRATUM=1)).design.replicates == 16
 
 
 @pytest.mark.parametrize("frame", [pisa(), TIMSS])
@@ -120,7 +120,7 @@ def test_a_long_table_gives_the_wide_tables_design():
     others = [name for name in wide if not name.startswith("Q")]
     long = wide.melt(others, var_name="item", value_name="score")
     data = read(long, student="id", item_column="item", score_column="score")
-    assert data.fingerprint() == read(wide, student="id").fingerprint() and data.design.size == 16
+    assert data.fingerprint() == read(wide, student="id").fingerprint() and data.design.replicates == 16
 
 
 def test_each_cycle_has_its_own_design_and_the_written_study_loads_again(tmp_path):

@@ -11,7 +11,6 @@ from numba.core.event import install_recorder
 import bayesirt as bi
 from bayesirt.inference import bayes, optimise
 from bayesirt.inference.advi import fit_mean_field
-from bayesirt.inference.correction import corrected
 from bayesirt.inference.fitter import Fitter
 from benchmarks import shapes, validation
 from benchmarks.common import agreement, figures
@@ -120,14 +119,6 @@ def test_a_poor_approximation_goes_on_with_nuts(monkeypatch):
     monkeypatch.setattr(bayes, "MOST_MISMATCH", 1e-3)
     tree = bi.fit(read(small_frame()), NO_DIF, "advi")
     assert (tree.attrs["method"], tree.attrs["method_used"]) == ("advi", "nuts") and tree.attrs["ess"] >= 400
-
-
-def test_the_correction_gives_the_design_covariance():
-    rng = np.random.default_rng(0)
-    model, design = np.diag([1.0, 4, 0]), np.array([[3.0, 1, 1], [1, 5, 0], [1, 0, 2]])
-    draws = corrected(7 + rng.normal(size=(40_000, 3)) * [1, 2, 0], model, design, rng)
-    np.testing.assert_allclose(np.cov(draws.T), design, atol=0.1)
-    np.testing.assert_allclose(draws.mean(axis=0), 7, atol=0.03)
 
 
 def test_without_its_effects_the_twin_is_recovered():

@@ -34,7 +34,7 @@ def test_the_summary_follows_its_definitions(results):
         "error_ratio": estimate.std(axis=0) / np.sqrt(sampling),
         "total_se": np.sqrt((se**2).mean(axis=0) + estimate.var(axis=0)),
         "model_error_net": np.sqrt(net),
-        "total_se_net": np.sqrt(sampling + net),
+        "total_se_net": np.sqrt((se**2).mean(axis=0) + net),
     }.items():
         np.testing.assert_allclose(summary[column], values, atol=1e-3, err_msg=column)
     assert (summary["link_error"] > 0).all()

@@ -9,7 +9,8 @@ import pytest
 
 import bayesirt as bi
 from bayesirt.inference.fitter import Fitter
-from bayesirt.inference.ml import coefficients_of, fit_countries
+from bayesirt.inference.ml import calibrate, coefficients_of, fit_countries, two_step_estimate
+from bayesirt.model.figures import derivative
 from benchmarks.common import DATA, agreement, figures
 from benchmarks.validation import shuffled_booklets
 from tests.conftest import ml
@@ -19,6 +20,11 @@ FIGURE = ["model", "dif", "missing", "items", "positions", "country", "parameter
 
 def expected(data_set, name):
     return pd.read_csv(DATA / data_set / "expected" / f"{name}.csv", dtype={"positions": str})
+
+
+def with_shared_replicates(deviations):
+    """The SEs of refits that give all 26 countries their replicate number r at once, as the reference's do."""
+    return np.linalg.norm(deviations[: 26 * 80].reshape(26, 80, -1).sum(axis=0), axis=0)
 
 
 def assert_estimates_match(results, data_set):
@@ -37,7 +43,7 @@ def test_2006_ml_estimates_flags_and_standard_errors(pisa2006):
     for cutoff in (0.05, 0.08):
         flagged = results.fit(bi.Spec(dif=f"rmsd:{cutoff}"))["items"]["flagged"].to_series()
         assert set(flagged.index[flagged]) == set(fit[fit["rmsd_x"] > cutoff].set_index(["country", "item"]).index)
-    errors = figures(results.fit(bi.Spec(dif="none")), "summary")[1]
+    errors = with_shared_replicates(figures(results.fit(bi.Spec(dif="none")), "deviations"))
     np.testing.assert_allclose(errors, expected("pisa2006-reading", "standard_errors")["se"], rtol=0.03)
 
 
@@ -57,19 +63,15 @@ def test_2006_nuts_and_advi(pisa2006):
 @pytest.mark.parametrize("dif", ["none", "rmsd:0.05"])
 def test_2006_one_step_replicates_equal_full_refits(pisa2006, dif):
     data = pisa2006.data
-    fitter = Fitter(data, bi.Options())
-    tree, problem, _ = fitter.fit(bi.Spec(dif=dif), "ml", 1)
+    problem = Fitter(data, bi.Options()).problem(bi.Spec(dif=dif))
+    estimate, points = two_step_estimate(problem, calibrate(problem)), problem.figures.points
     refits = []
     for factor in data.dataset["replicate_factor"].values.T:
         reweighted = replace(data, dataset=data.dataset.assign(weight=data.dataset["weight"] * factor))
         again = replace(problem, sample=replace(problem.sample, version=replace(problem.version, data=reweighted)))
-        refits.append(
-            problem.figures.points(
-                problem.figures.raw(coefficients_of(fit_countries(again, fitter.calibration(problem))))
-            )
-        )
-    estimate, se = figures(tree, "summary")[:2]
-    np.testing.assert_allclose(se, np.sqrt(np.square(refits - estimate).sum(axis=0) / 20), rtol=0.02)
+        refits.append(points(problem.figures.raw(coefficients_of(fit_countries(again, calibrate(again))))))
+    se = with_shared_replicates(estimate.deviations @ derivative(points, estimate.raw, np.eye(len(estimate.raw))))
+    np.testing.assert_allclose(se, np.sqrt(np.square(refits - points(estimate.raw)).sum(axis=0) / 20), rtol=0.02)
 
 
 @pytest.mark.parametrize("spec", [bi.Spec(), bi.Spec(model="3PLRH", dif="rmsd:0.05", items="half")])

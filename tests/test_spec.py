@@ -32,7 +32,7 @@ def test_a_spec_is_hashable_and_takes_reference_levels():
 def test_the_papers_multiverse(twin, tmp_path):
     multiverse = bi.load_study(twin.write(tmp_path)).multiverse
     assert len(multiverse) == len(set(multiverse)) == 162
-    assert multiverse.reference == bi.Spec()
+    assert multiverse.reference == bi.Spec(calibration="pooled")
 
 
 def test_keys_override_a_named_multiverse(load):

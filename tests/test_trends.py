@@ -160,9 +160,13 @@ def test_the_papers_multiverse_under_the_2pl(tmp_path):
     results = bi.run_trends(tmp_path, ["ml"], workers=1)
     means = results.estimates().query("parameter == 'mean'")
     assert len(means) == 16 and (abs(means["estimate"] - 30) < 3 * means["total_se"]).all()
-    pooled, summary = results.pooled()["posterior"]["trend"], results.summary().query("parameter == 'mean'")
-    assert list(pooled["figure"].values) == ["mean\t2000\t2003"]
-    assert pooled[..., 0].std().item() == pytest.approx(summary["total_se"].item(), rel=0.01)
+    summary = results.summary().query("parameter == 'mean'").set_index("adjustment")
+    assert list(summary.index) == ["marginal", "conditional"] and list(summary["n_specs"]) == [8, 8]
+    np.testing.assert_allclose(summary["composite"], means.groupby("adjustment")["estimate"].mean()[summary.index])
+    for adjustment in (None, "conditional"):
+        pooled = results.pooled(adjustment=adjustment)["posterior"]["trend"]
+        assert list(pooled["figure"].values) == ["mean\t2000\t2003"]
+        assert pooled[..., 0].std().item() == pytest.approx(summary["total_se"][adjustment or "marginal"], rel=0.01)
 
 
 def test_one_file_a_cycle_with_renamed_items_equals_the_joined_file(tmp_path):

@@ -9,6 +9,7 @@ from bayesirt.inference.advi import MOST_ERROR, fit_mean_field
 from bayesirt.inference.coordinates import Coordinates
 from bayesirt.inference.correction import standard_draws
 from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Draws, Estimate
+from bayesirt.inference.item_forces import flag_forces, unit_force
 from bayesirt.inference.laplace import find_mode
 from bayesirt.inference.nuts import sample_chains
 from bayesirt.inference.sandwich import Sandwich
@@ -36,10 +37,18 @@ class Posterior:
         self.mode = self.figures.raw(self.coefficients)
         self.jacobian = self.figures.jacobian(self.coefficients) @ self.coordinates.coefficients.matrix
 
-    def estimate(self, method: str, rng: np.random.Generator, *, self_check: bool, brief: bool) -> Estimate:
+    def estimate(
+        self,
+        method: str,
+        rng: np.random.Generator,
+        flag_variance: np.ndarray | None = None,
+        *,
+        self_check: bool,
+        brief: bool,
+    ) -> Estimate:
         """With `self_check`, an approximation that its own diagnostics find poor gives way to NUTS.
 
-        A `brief` estimate keeps no draws of item and DIF parameters.
+        `flag_variance` is that of each cell's flag between samples. A `brief` estimate keeps no draws of item and DIF parameters.
         """
         options, notes = self.problem.options, []
         diagnostics: dict[str, Any] = {"nodes": len(self.laplace.nodes), "method_used": method}
@@ -59,7 +68,7 @@ class Posterior:
                 *faults,
                 "The search for the posterior mode, on which the design correction rests, did not converge.",
             ]
-        estimate = self._summarised(white, diagnostics, brief, rng)
+        estimate = self._summarised(white, diagnostics, flag_variance, brief, rng)
         estimate.faults, estimate.notes, estimate.sample_stats = faults, notes, stats
         return estimate
 
@@ -111,12 +120,20 @@ class Posterior:
         return points.reshape(*white.shape[:2], -1), others.reshape(*white.shape[:2], -1)
 
     def _summarised(
-        self, white: np.ndarray, diagnostics: dict[str, Any], brief: bool, rng: np.random.Generator
+        self,
+        white: np.ndarray,
+        diagnostics: dict[str, Any],
+        flag_variance: np.ndarray | None,
+        brief: bool,
+        rng: np.random.Generator,
     ) -> Estimate:
         laplace, chains = self.laplace, white.shape[:2]
         log_scales, residuals = self.whitening(white.reshape(-1, white.shape[-1]))
         sandwich = Sandwich(laplace, self.jacobian, self.coefficients)
-        corrected, drawn_error = sandwich.corrected(residuals, rng)
+        forces = None if flag_variance is None else flag_forces(laplace, flag_variance, len(residuals), rng)
+        corrected, drawn_error = sandwich.corrected(residuals, rng, forces)
+        if not self.problem.is_anchored:
+            corrected += sandwich.root.solve(unit_force(laplace, sandwich.overfit()))
         corrected_scales = log_scales + sandwich.scale_shifts(corrected - residuals)
         international, departures = self._item_draws(self.coordinates.effects(corrected))
         own_curve = self.coordinates.hierarchy.own_curve

@@ -107,15 +107,16 @@ class Fitter:
         self, problem: Problem, method: str, rng: np.random.Generator, *, self_check: bool, brief: bool
     ) -> Estimate:
         spec = problem.spec
+        flags = self.flags(spec) if spec.cutoff else None
         problem.figures.small_samples  # noqa: B018 - made here, and not by each thread that first needs them
         if method == "ml":
-            estimate = (linked_estimate if spec.dif_everywhere else two_step_estimate)(
-                problem, self.calibration(problem)
-            )
+            estimator = linked_estimate if spec.dif_everywhere else two_step_estimate
+            estimate = estimator(problem, self.calibration(problem))
         else:
-            estimate = self.posterior(problem).estimate(method, rng, self_check=self_check, brief=brief)
+            variance = flags.variance(problem.version.items, spec.cutoff) if flags and spec.cutoff else None
+            estimate = self.posterior(problem).estimate(method, rng, variance, self_check=self_check, brief=brief)
         if not spec.dif_everywhere:
-            add_invariance_errors(problem, estimate, self.flags(spec) if spec.cutoff else None)
+            add_invariance_errors(problem, estimate, flags)
         return estimate
 
     def fit(self, spec: Spec, method: str, seed: int, *, brief: bool = False, self_check: bool = True) -> Fit:

@@ -50,11 +50,15 @@ class RmsdErrors(NamedTuple):
     deviations: np.ndarray
     by_scale: np.ndarray
 
+    def distance(self, items: np.ndarray, rmsd: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+        """How far some `items`' RMSDs lie above the cutoff, in their SEs; and those SEs."""
+        se = np.maximum(np.linalg.norm(self.deviations[:, items], axis=0), 1e-9)
+        return np.where(rmsd > 0, (rmsd - cutoff) / se, -np.inf), se
+
     def noise(self, items: np.ndarray, rmsd: np.ndarray, cutoff: float, jumps: np.ndarray) -> FlagNoise:
         """`jumps` are the effects of flagging each of the `items` (a row each) on some figures."""
         deviations, jumps = self.deviations[:, items], jumps * (rmsd > 0)[:, None]
-        se = np.maximum(np.linalg.norm(deviations, axis=0), 1e-9)
-        z = (rmsd - cutoff) / se
+        z, se = self.distance(items, rmsd, cutoff)
         density, chance = _normal_density(z), ndtr(z)
         rest = (jumps.T * np.maximum(chance * (1 - chance) - density**2, 0)) @ jumps
         crowding = _normal_density((rmsd / cutoff - 1) / BANDWIDTH) / (BANDWIDTH * cutoff)
@@ -79,6 +83,12 @@ class Flags:
         enough = self.item_fit["answers"].values >= LEAST_ANSWERS
         by_item[:, self.problem.version.items] = np.where(enough, self.item_fit["rmsd"].values, 0)
         return by_item[:, items]
+
+    def variance(self, items: np.ndarray, cutoff: float) -> np.ndarray:
+        """Of each cell's flag between samples, by country and each of some items of the data."""
+        each = zip(self.errors, self.rmsd(items), strict=True)
+        chance = ndtr([errors.distance(items, rmsd, cutoff)[0] for errors, rmsd in each])
+        return chance * (1 - chance)
 
     @cached_property
     def errors(self) -> list[RmsdErrors]:

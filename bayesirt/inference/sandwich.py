@@ -36,7 +36,8 @@ class Sandwich:
         self.deviations = summed((own.of_figures for own in countries), size)
         self._through_scores = summed(((own.places, own.through_scores) for own in countries), size)
         # Countries are independent samples, so J is an arrow matrix, as H is.
-        self.score_variance = laplace.arrow([own.scores.T @ own.scores for own in countries])
+        self._scores = [own.scores for own in countries]
+        self.score_variance = laplace.arrow([scores.T @ scores for scores in self._scores])
 
     def prior_variance(self, marked: np.ndarray | bool = True) -> np.ndarray:
         """The part of the figures' V that comes from the priors of some residuals."""
@@ -47,6 +48,24 @@ class Sandwich:
         """tr(H^-1 J): how much better the answers fit than those of other schools would."""
         return self.root.trace_with(self.score_variance)
 
+    def overfit(self) -> float:
+        """The share of the residual variance that the countries' fitted means take from it, on average.
+
+        It is the mean sampling variance of a student's predicted ability, over the residual variance.
+        """
+        laplace, coefficients, shares = self.laplace, self.laplace.coordinates.coefficients, []
+        values = coefficients(laplace.residuals)
+        response = self.root.solve(coefficients.matrix.toarray())
+        for country, (likelihood, start) in enumerate(
+            zip(laplace.problem.likelihoods, laplace.problem.figures.starts, strict=False)
+        ):
+            terms, weight = likelihood.terms[:, : likelihood.mean_terms], likelihood.patterns.run_weight
+            cut = start + likelihood.mean_terms
+            deviations = self._scores[country] @ (laplace.active[country][1] @ response[start:cut].T)
+            gram = (terms.T * weight) @ terms / weight.sum()
+            shares.append((deviations @ gram * deviations).sum() * np.exp(-2 * values[cut]))
+        return float(np.mean(shares))
+
     def _middle_times(self, vectors: np.ndarray) -> np.ndarray:
         return self.score_variance.times(vectors) + self.precision * vectors
 
@@ -55,11 +74,14 @@ class Sandwich:
         white = self.root.transposed_times(self.laplace.information.times(centred) + self.precision * centred)
         return self.root.solve(self._middle_times(self.score_variance.root(self.precision).times(white)))
 
-    def corrected(self, residuals: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, DrawnError]:
+    def corrected(
+        self, residuals: np.ndarray, rng: np.random.Generator, forces: np.ndarray | None = None
+    ) -> tuple[np.ndarray, DrawnError]:
         """Draws of the residuals with the same mean and the design's covariance.
 
         Along the figures the map is V^1/2 Sigma^-1/2 of their own blocks, which keeps their draws' shape and moments.
         The other directions take the Cholesky map, and then follow the figures by their regression on them under V.
+        `forces` are draws of further noise in the score, which reaches those other directions alone.
         """
         centred, model = residuals - residuals.mean(axis=0), self.response @ self.jacobian.T
         whitening, projection = symmetric_power(model, -0.5), symmetric_power(model, 0)
@@ -70,6 +92,8 @@ class Sandwich:
 
         fresh = standard_draws(len(white), len(model), rng, apart_from=white)
         others = self._mapped(centred + (fresh - white) @ whitening @ self.response)
+        if forces is not None:
+            others += self.root.solve(forces)
         with_figures = self.root.solve(self._middle_times(self.response))
         # On the figures' white scale, so that no direction is lost to rounding.
         regression = np.linalg.pinv(whitening @ with_figures @ self.jacobian.T @ whitening, 1e-12, hermitian=True)

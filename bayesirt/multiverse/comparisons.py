@@ -52,13 +52,19 @@ def generalised(pool: Pool, name: str, *pairs: np.ndarray) -> pd.DataFrame:
     return table if pairs else table.where(pd.Series(pool.empty(name) < Empty.MATCHED), axis=0)
 
 
+def _widened(pool: Pool, name: str, draws: np.ndarray) -> np.ndarray:
+    """Draws whose central 95% is as wide as a t interval, which allows for a variance from few schools or units."""
+    centre, df = draws.mean(axis=0), np.nan_to_num(pool.weights @ pool.spread(name).df, nan=np.inf)
+    return centre + (draws - centre) * stdtrit(df, 0.975) / ndtri(0.975)
+
+
 def _rank(values: np.ndarray) -> np.ndarray:
     return (-values).argsort(axis=-1).argsort(axis=-1) + 1
 
 
 def _rank_quantiles(pool: Pool | None, name: str, estimate: np.ndarray) -> list[pd.Series]:
     """The median and the 95% interval. A country without draws stays at its estimate, and has neither."""
-    draws = pool.draws(name) if pool else np.nan * estimate[None]
+    draws = _widened(pool, name, pool.draws(name)) if pool else np.nan * estimate[None]
     is_drawn = pd.Series(np.isfinite(draws).all(axis=0))
     drawn = _rank(np.where(is_drawn, draws, estimate))
     quantiles = np.quantile(drawn, [0.5, 0.025, 0.975], axis=0, method="inverted_cdf")
@@ -156,12 +162,6 @@ def percentiles(pool: Pool, levels: Sequence[float]) -> pd.DataFrame:
 def shares_above(pool: Pool, cuts: Sequence[float]) -> pd.DataFrame:
     """Shares above cut scores, under a normal distribution with each country's mean and SD."""
     return _of_normal(pool, "cut", cuts, lambda mean, sd, cut: ndtr((mean - cut) / sd))
-
-
-def _widened(pool: Pool, name: str, draws: np.ndarray) -> np.ndarray:
-    """Draws whose central 95% is as wide as a t interval, which allows for a variance from few schools."""
-    centre = draws.mean(axis=0)
-    return centre + (draws - centre) * stdtrit(pool.weights @ pool.statistic(name, "df"), 0.975) / ndtri(0.975)
 
 
 def _of_normal(pool: Pool, name: str, values: Sequence[float], function: Callable[..., np.ndarray]) -> pd.DataFrame:
