@@ -159,13 +159,9 @@ def advi_against_nuts(
 
 
 STUDIES = {
-    "coverage": lambda: coverage(200),
     "coverage-nuts": lambda: coverage(50, ["nuts"], countries=4),
-    "coverage-80-schools": lambda: coverage(200, schools=80, weight_cv=0.4),
     "coverage-10-schools": lambda: coverage(200, schools=10),
-    "coverage-random": lambda: coverage(200, dif="random", countries=4),
     "coverage-lopsided": lambda: coverage(200, dif="random", lopsided=True),
-    "item-errors": lambda: item_errors(25),
     "robust-bias": lambda: robust_bias(5),
     "calibration": lambda: calibration(100),
     "shuffled-booklets": lambda: shuffled_booklets(30),

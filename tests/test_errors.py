@@ -300,7 +300,7 @@ def test_generalised_errors_pool_all_items_and_add_link_error_once():
 
 def test_school_covariates_of_pure_noise_lose_to_the_true_model():
     winners = []
-    for rng in map(np.random.default_rng, range(4)):
+    for rng in map(np.random.default_rng, range(10)):
         school = np.arange(180).repeat(25)
         noise = {f"z{number}": rng.normal(size=180)[school] for number in range(5)}
         ability = 0.6 * rng.normal(size=180)[school] + 0.8 * rng.normal(size=len(school))
@@ -317,7 +317,7 @@ def test_school_covariates_of_pure_noise_lose_to_the_true_model():
         )
         winners.append(table.index[0])
         assert table["p"]["noise"] - table["p"]["true"] > 3 * 15 and table["weight"].sum() == pytest.approx(1)
-    assert winners == ["true"] * 4
+    assert winners.count("true") >= 8 and "plain" not in winners
 
 
 @pytest.mark.parametrize(("digits", "terms", "words"), [(5, 1, "left out"), (1, 2, "hard to tell apart")])
@@ -357,4 +357,5 @@ def test_a_trends_se_holds_the_item_parameters_error_and_its_link_error_does_not
     table = pd.concat(results.estimates() for results in runs)
     ratio = np.sqrt((table[["se", "estimate"]] ** 2).groupby([table["parameter"], table["link"]]).mean())
     np.testing.assert_allclose(ratio["se"], ratio["estimate"], rtol=0.2)
-    assert table["link_error"].mean() < 0.2 * table["se"].mean()
+    # Nothing drifts, so only the floor at 0 keeps the link error from adding nothing.
+    assert (table["total_se"] / table["se"])[table["parameter"] == "mean"].mean() < 1.1

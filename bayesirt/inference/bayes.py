@@ -146,7 +146,8 @@ class Posterior:
             dif=dif,
             points=laplace.points(residuals.mean(axis=0)),
             nodes=[laplace.nodes] * len(own_curve),
-            diagnostics=diagnostics | {"effective_parameters": sandwich.effective_parameters},
+            diagnostics=diagnostics
+            | {"effective_parameters": sandwich.effective_parameters + sandwich.lost_to_shrinkage},
             draws=self._draws(corrected_scales, corrected, chains, brief),
             uncorrected=self._draws(log_scales, residuals, chains, brief),
             drawn_error=drawn_error,

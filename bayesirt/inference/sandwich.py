@@ -48,6 +48,17 @@ class Sandwich:
         """tr(H^-1 J): how much better the answers fit than those of other schools would."""
         return self.root.trace_with(self.score_variance)
 
+    @cached_property
+    def lost_to_shrinkage(self) -> float:
+        """What that trace lacks because residuals are shrunk: the gain of the figures' bias reduction, in units of H^-1."""
+        whitening = symmetric_power(self.response @ self.jacobian.T, -0.5)
+        by_residual = self.response.T @ whitening
+        plain = (
+            scores @ (to_entries @ by_residual)
+            for scores, (_, to_entries) in zip(self._scores, self.laplace.active, strict=True)
+        )
+        return np.square(self._through_scores @ whitening).sum() - sum(np.square(part).sum() for part in plain)
+
     def overfit(self) -> float:
         """The share of the residual variance that the countries' fitted means take from it, on average.
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri, stdtrit
 
+from bayesirt.inference.intervals import MOST_DF
 from bayesirt.model.empty import SET_BY_SCALE, Empty, in_words
 
 MODEL_ERRORS = ["model_error", "model_error_net", "error_ratio"]
@@ -78,14 +79,18 @@ class Spread(NamedTuple):
         return pd.DataFrame(table | {"note": in_words(empty)})
 
     def _df_of_differences(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Welch's, with less gained as the two figures' variances are estimated from the same schools."""
-        one, other, both = (
-            self.within[:, row, column] for row, column in ((first,) * 2, (second,) * 2, (first, second))
-        )
-        df, other_df = (np.nan_to_num(self.df[:, figures], nan=np.inf) for figures in (first, second))
-        uncertainty = one**2 / df + other**2 / other_df + 2 * both**2 / np.maximum(df, other_df)
+        """Welch's, with less gained as the two figures' variances are estimated from the same schools.
+
+        Each variance counts as 1 / (df + 1), as a mean of so many schools has it. With the estimated ones, a variance
+        that came out too small would raise the degrees of freedom too.
+        """
+        df, other_df = (np.nan_to_num(self.df[:, figures], nan=MOST_DF) for figures in (first, second))
+        product = self.within[:, first, first] * self.within[:, second, second]
+        shared = self.within[:, first, second] ** 2 / np.maximum(product, 1e-100)
+        one, other = 1 / (df + 1), 1 / (other_df + 1)
+        uncertainty = one**2 / df + other**2 / other_df + 2 * shared * one * other / np.maximum(df, other_df)
         # Rounded, so that few quantiles of t are needed.
-        return 1 / np.clip(np.round(uncertainty / np.maximum((one + other) ** 2, 1e-100), 4), 1e-4, 1)
+        return 1 / np.clip(np.round(uncertainty / (one + other) ** 2, 4), 1 / MOST_DF, 1)
 
 
 def _quantile(weights: np.ndarray, centres: np.ndarray, widths: np.ndarray, level: float) -> np.ndarray:

@@ -90,8 +90,9 @@ SIZES = [
     *((table, "model_error") for table in ("summary", "differences", "groups", "coefficients", "trend_summary")),
     *((table, "model_error_net") for table in ("summary", "trend_summary")),
 ]
-# Quotients and tests made of columns that are audited above.
+# Quotients and tests made of columns that are audited above, and a measure of ADVI's own convergence.
 DERIVED = {
+    "diagnostics": ["monte_carlo_error"],
     "summary": ["error_ratio"],
     "trend_summary": ["error_ratio"],
     "compare": ["se_ratio"],

@@ -24,6 +24,7 @@ LABELS = [
     "covariate", "part", "percentile", "cut", "statistic", "parameter",
 ]  # fmt: skip
 METHODS = ["ml", "advi"]
+LEAST_COVERAGE, MOST_COVERAGE = 93, 97
 LARGE_SEED, DRAWS_OF_ITEMS = 10**6, 20
 
 
@@ -164,3 +165,9 @@ def summarised(samples: pd.DataFrame) -> pd.DataFrame:
         }
     )
     return table.reset_index()
+
+
+def misses(table: pd.DataFrame) -> pd.DataFrame:
+    """A rank is a whole number, so its interval holds at least its 95% and often more."""
+    too_wide = (table["coverage"] > MOST_COVERAGE) & (table["table"] != "ranks")
+    return table[(table["coverage"] < LEAST_COVERAGE) | too_wide]

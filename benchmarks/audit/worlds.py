@@ -113,9 +113,12 @@ class World:
         mean, sd, rise = self._levels()[:, country]
         table["ability"] = mean + cycle * rise + sd * (self.later_sd or 1) ** cycle * standard
         if self.matched:
-            # Official values are draws given a measure of ability with its own noise.
-            reliability = sd**2 / (sd**2 + OFFICIAL_NOISE**2)
-            expected = mean + reliability * (table["ability"] + rng.normal(0, OFFICIAL_NOISE, len(table)) - mean)
+            # Official values are draws given the school's mean, and a measure of ability with its own noise.
+            of_school = table["ability"].groupby(school).transform("mean")
+            variance = ((table["ability"] - of_school) ** 2).groupby(country).transform("mean")
+            reliability = variance / (variance + OFFICIAL_NOISE**2)
+            measure = table["ability"] + rng.normal(0, OFFICIAL_NOISE, len(table))
+            expected = of_school + reliability * (measure - of_school)
             for value in range(PLAUSIBLE_VALUES):
                 table[f"PV{value + 1}"] = 500 + 90 * rng.normal(expected, np.sqrt(reliability) * OFFICIAL_NOISE)
         return table
