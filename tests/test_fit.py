@@ -42,7 +42,13 @@ def test_every_method_gives_a_tree_that_arviz_reads_on_the_papers_scale(request,
     np.testing.assert_allclose(summary[["mean", "sd"]].T, figures(tree, "summary")[:2], rtol=1e-3)
     mean, sd = np.split(figures(tree, "posterior"), 2, axis=-1)
     np.testing.assert_allclose(mean.mean(axis=-1), 500, atol=1e-4)
-    assert np.sqrt((sd**2).mean(axis=-1) + mean.var(axis=-1)).mean() == pytest.approx(100, abs=0.2)
+    mixture_variance = (sd**2).mean(axis=-1) + mean.var(axis=-1)
+    if method == "ml":
+        # Its draws are normal about the estimates, so their squares also hold the sampling variances.
+        sampling = np.square(figures(tree, "summary")[1]).sum() / mean.shape[-1]
+        assert np.sqrt(mixture_variance.mean() - sampling) == pytest.approx(100, abs=0.001)
+    else:
+        assert np.sqrt(mixture_variance).mean() == pytest.approx(100, abs=0.2)
     np.testing.assert_allclose(figures(tree, "summary")[0], figures(trees["ml"], "summary")[0], atol=4)
 
 
