@@ -198,7 +198,7 @@ def test_the_corrected_draws_have_the_sandwich_covariance(dif):
     draws = sandwich.corrected(sandwich.root.times(rng.standard_normal((20_000, len(identity)))), rng)[0]
     scale = np.outer(*[design.diagonal() ** -0.5] * 2)
     np.testing.assert_allclose(np.cov(draws.T) * scale, design * scale, atol=0.06)
-    assert sandwich.effective_parameters == pytest.approx(np.trace(inverse @ scores))
+    assert sandwich.root.trace_with(sandwich.score_variance) == pytest.approx(np.trace(inverse @ scores))
 
 
 @pytest.mark.parametrize("method", ["ml", "advi"])

@@ -9,7 +9,7 @@ from bayesirt.inference.advi import MOST_ERROR, fit_mean_field
 from bayesirt.inference.coordinates import Coordinates
 from bayesirt.inference.correction import standard_draws
 from bayesirt.inference.estimate import APPROXIMATE_DRAWS, Draws, Estimate
-from bayesirt.inference.item_forces import flag_forces, unit_force
+from bayesirt.inference.item_forces import flag_forces, unit_errors
 from bayesirt.inference.laplace import find_mode
 from bayesirt.inference.nuts import sample_chains
 from bayesirt.inference.sandwich import Sandwich
@@ -132,8 +132,9 @@ class Posterior:
         sandwich = Sandwich(laplace, self.jacobian, self.coefficients)
         forces = None if flag_variance is None else flag_forces(laplace, flag_variance, len(residuals), rng)
         corrected, drawn_error = sandwich.corrected(residuals, rng, forces)
+        figures = self._figure_draws(corrected, chains)
         if not self.problem.is_anchored:
-            corrected += sandwich.root.solve(unit_force(laplace, sandwich.overfit()))
+            corrected += unit_errors(laplace, corrected, sandwich.overfit(), rng)
         corrected_scales = log_scales + sandwich.scale_shifts(corrected - residuals)
         international, departures = self._item_draws(self.coordinates.effects(corrected))
         own_curve = self.coordinates.hierarchy.own_curve
@@ -144,18 +145,23 @@ class Posterior:
             deviations=sandwich.deviations,
             items=np.array([international.mean(axis=0), international.std(axis=0)]),
             dif=dif,
+            table=self._item_draws(self.coordinates.effects(residuals.mean(axis=0, keepdims=True)))[0][0],
             points=laplace.points(residuals.mean(axis=0)),
             nodes=[laplace.nodes] * len(own_curve),
             diagnostics=diagnostics
-            | {"effective_parameters": sandwich.effective_parameters + sandwich.lost_to_shrinkage},
-            draws=self._draws(corrected_scales, corrected, chains, brief),
-            uncorrected=self._draws(log_scales, residuals, chains, brief),
+            if brief
+            else diagnostics | {"effective_parameters": sandwich.effective_parameters()},
+            draws=Draws(figures, self._variables(corrected_scales, corrected, chains, brief)),
+            uncorrected=Draws(
+                self._figure_draws(residuals, chains), self._variables(log_scales, residuals, chains, brief)
+            ),
             drawn_error=drawn_error,
             residual_draws=residuals,
             laplace=laplace,
         )
         if self.problem.spec.dif_everywhere:
             estimate.link_variance = sandwich.prior_variance(self.coordinates.random_dif)
+            estimate.link_df = sandwich.prior_df(self.coordinates.random_dif)
         return estimate
 
     def _item_draws(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -167,7 +173,12 @@ class Posterior:
         departures = (hierarchy.loadings[cells.ravel()] * ~is_shared @ effects.T).T
         return international.reshape(len(effects), *table.shape), departures.reshape(len(effects), *cells.shape)
 
-    def _draws(self, log_scales: np.ndarray, residuals: np.ndarray, chains: tuple[int, ...], brief: bool) -> Draws:
+    def _figure_draws(self, residuals: np.ndarray, chains: tuple[int, ...]) -> np.ndarray:
+        return self.figures.raw(self.coordinates.coefficients(residuals)).reshape(*chains, -1)
+
+    def _variables(
+        self, log_scales: np.ndarray, residuals: np.ndarray, chains: tuple[int, ...], brief: bool
+    ) -> xr.Dataset:
         coordinates, hierarchy = self.coordinates, self.coordinates.hierarchy
         scales, effects = np.exp(coordinates.scale_values(log_scales)), coordinates.effects(residuals)
         variables = {}
@@ -189,5 +200,4 @@ class Posterior:
                 values[:, own_curve] = departures[:, :, column]
                 name = f"dif_{self.problem.layout.names[column]}"
                 variables[name] = ("chain", "draw", "country", "item"), values.reshape(*chains, *own_curve.shape)
-        raw = self.figures.raw(coordinates.coefficients(residuals))
-        return Draws(raw.reshape(*chains, -1), xr.Dataset(variables, coords))
+        return xr.Dataset(variables, coords)

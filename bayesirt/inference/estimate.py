@@ -65,6 +65,7 @@ class Estimate:
     deviations: np.ndarray
     items: np.ndarray = field(default_factory=lambda: np.empty(0))
     dif: np.ndarray = field(default_factory=lambda: np.empty(0))
+    table: np.ndarray = field(default_factory=lambda: np.empty(0))
     points: list[np.ndarray] = field(default_factory=list)
     nodes: list[np.ndarray] = field(default_factory=list)
     diagnostics: dict[str, Any] = field(default_factory=dict)

@@ -80,7 +80,7 @@ class Fitter:
     def problem(self, spec: Spec) -> Problem:
         spec.check(self.data)
         spec = self._resolved(spec)
-        flags = self.flags(spec) if spec.cutoff else None
+        flags = self.flags(spec) if spec.cutoff else None  # first, since it replaces the sample that is kept
         if spec.version not in self._sample:
             self._sample = {spec.version: Sample(data_version(self.data, *spec.version), self.variables, self.options)}
             self._calibrations = {}

@@ -29,7 +29,7 @@ def add_invariance_errors(problem: Problem, estimate: Estimate, flags: Flags | N
         own, flagged = figures.of_country(country), problem.flagged[country]
         whole = np.searchsorted(own, figures.mean_and_sd_of(country))
         likelihood = problem.likelihoods[country].on(estimate.nodes[country])
-        point = np.append(estimate.items[0], likelihood.split(estimate.points[country])[1])
+        point = np.append(estimate.table, likelihood.split(estimate.points[country])[1])
         sensitivity = Sensitivity(version, country, likelihood, point, flagged, jacobians[country][own])
         if has_link:
             links[country] = sensitivity.jackknife(group, whole).net()

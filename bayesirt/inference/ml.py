@@ -84,7 +84,7 @@ def fit_countries(problem: Problem, calibration: Calibration) -> list[Maximum]:
     return in_threads(fit, range(len(problem.likelihoods)))
 
 
-def coefficients_of(fits: list[Maximum]) -> np.ndarray:
+def coefficients_of(fits: Sequence[Maximum]) -> np.ndarray:
     return np.concatenate([fit.likelihood.split(fit.at.point)[1] for fit in fits])
 
 
@@ -179,7 +179,7 @@ def described(
         "nodes": max(len(fit.likelihood.nodes) for fit in fits),
     }
     points, nodes = [fit.at.point for fit in fits], [fit.likelihood.nodes for fit in fits]
-    estimate = Estimate(raw, deviations, items, dif, points, nodes, diagnostics)
+    estimate = Estimate(raw, deviations, items, dif, table, points, nodes, diagnostics)
     record_outcomes(
         estimate,
         dict(zip(["the calibration", *problem.countries], [calibration.fit, *fits], strict=True)),

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesirt.inference.correction import standard_draws, symmetric_power
 from bayesirt.inference.estimate import DrawnError, country_deviations, summed
+from bayesirt.inference.intervals import degrees_of_freedom
 from bayesirt.inference.laplace import Laplace
 from bayesirt.likelihood.threads import in_threads
 
@@ -43,21 +44,30 @@ class Sandwich:
         """The part of the figures' V that comes from the priors of some residuals."""
         return (self.response * self.precision * marked) @ self.response.T
 
-    @cached_property
-    def effective_parameters(self) -> float:
-        """tr(H^-1 J): how much better the answers fit than those of other schools would."""
-        return self.root.trace_with(self.score_variance)
+    def prior_df(self, marked: np.ndarray) -> np.ndarray:
+        """Satterthwaite's degrees of freedom of each figure's `prior_variance`, whose scales are themselves estimated."""
+        parts = self.response**2 * self.precision * marked
+        by_log_scale = 2 * parts @ self.laplace.coordinates.log_sd.matrix
+        variance = (np.linalg.solve(self.laplace.scale_information, by_log_scale.T).T * by_log_scale).sum(axis=1)
+        return degrees_of_freedom(parts.sum(axis=1), variance / 2)
 
     @cached_property
-    def lost_to_shrinkage(self) -> float:
-        """What that trace lacks because residuals are shrunk: the gain of the figures' bias reduction, in units of H^-1."""
-        whitening = symmetric_power(self.response @ self.jacobian.T, -0.5)
-        by_residual = self.response.T @ whitening
-        plain = (
-            scores @ (to_entries @ by_residual)
+    def _whitening(self) -> np.ndarray:
+        """Sigma^-1/2, for the figures' covariance Sigma under the uncorrected posterior."""
+        return symmetric_power(self.response @ self.jacobian.T, -0.5)
+
+    def effective_parameters(self) -> float:
+        """tr(H^-1 J): how much better the answers fit than those of other schools would.
+
+        Residuals are shrunk, so the trace also gets what the figures' bias reduction gains, in units of H^-1.
+        """
+        by_residual = self.response.T @ self._whitening
+        shrunk = sum(
+            np.square(scores @ (to_entries @ by_residual)).sum()
             for scores, (_, to_entries) in zip(self._scores, self.laplace.active, strict=True)
         )
-        return np.square(self._through_scores @ whitening).sum() - sum(np.square(part).sum() for part in plain)
+        reduced = np.square(self._through_scores @ self._whitening).sum()
+        return self.root.trace_with(self.score_variance) + reduced - shrunk
 
     def overfit(self) -> float:
         """The share of the residual variance that the countries' fitted means take from it, on average.
@@ -95,9 +105,9 @@ class Sandwich:
         `forces` are draws of further noise in the score, which reaches those other directions alone.
         """
         centred, model = residuals - residuals.mean(axis=0), self.response @ self.jacobian.T
-        whitening, projection = symmetric_power(model, -0.5), symmetric_power(model, 0)
+        whitening = self._whitening
         white = centred @ self.jacobian.T @ whitening
-        deviations = self._through_scores @ projection
+        deviations = self._through_scores @ symmetric_power(model, 0)
         design = deviations.T @ deviations + self.prior_variance()
         figures = white @ symmetric_power(design, 0.5)
 

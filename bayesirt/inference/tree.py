@@ -35,13 +35,15 @@ def figure_groups(
     to_points = derivative(figures.points, estimate.raw, np.eye(len(mode)))
     deviations = _all_deviations(figures, estimate, to_points)
     other_variance = to_points.T @ (estimate.other_variance + np.zeros_like(to_points)) @ to_points
-    if estimate.draws and estimate.drawn_error:
+    if estimate.draws and estimate.uncorrected and estimate.drawn_error:
         chains, drawn = estimate.draws.figures.shape[:2], estimate.drawn_error
         not_drawn = deviations.copy()
         not_drawn[: len(drawn.deviations)] -= drawn.deviations @ to_points
         draws = figures.points(estimate.draws.figures.reshape(-1, len(mode)))
         draws += further_draws(drawn, not_drawn, other_variance, rng)
-        centre, se = draws.mean(axis=0), draws.std(axis=0, ddof=1)
+        # Figures hold squares, so wider draws would move their means. The design is to change errors, not estimates.
+        centre, se = figures.points(estimate.uncorrected.figures).mean(axis=(0, 1)), draws.std(axis=0, ddof=1)
+        draws += centre - draws.mean(axis=0)
     else:
         variance = deviations.T @ deviations + other_variance
         centre, se = mode, np.sqrt(np.maximum(variance.diagonal(), 0))

@@ -33,8 +33,12 @@ class SmallSample(NamedTuple):
 
 
 def of_sd(mean: SmallSample) -> SmallSample:
-    """An SD rests on squares, whose heavier tails cost it up to half of the mean's degrees of freedom."""
-    return mean._replace(df=max(mean.df / 2, min(mean.df, 5)))
+    """An SD rests on squares, whose heavier tails cost it up to a third of the mean's degrees of freedom.
+
+    The squares of G schools' centred means vary (G - 2) / (G - 1) as much as they should. They are about half the variance.
+    """
+    factor = mean.factor * np.sqrt(1 + 0.5 / max(mean.df - 1, 1))
+    return mean._replace(factor=factor, df=max(2 * mean.df / 3, min(mean.df, 5)))
 
 
 @dataclass(frozen=True, eq=False)

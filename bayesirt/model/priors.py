@@ -41,7 +41,8 @@ DEFAULTS = {
     "drift_sd": Normal(0.1, 0.7),
     "drift_country_sd": Normal(0.1, 0.7),
     "drift_unit_ratio": Normal(0.8, 0.5),
-    "dif_slope_ratio": Normal(0.6, 0.5),
+    # Wide, so that slopes without DIF do not pull down the difficulties' DIF, and with it the link error.
+    "dif_slope_ratio": Normal(0.6, 1.0),
 }
 
 

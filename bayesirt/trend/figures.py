@@ -103,14 +103,28 @@ class Levels(Figures):
         return []
 
     @cached_property
-    def cycle_means(self) -> np.ndarray:
-        """By country, cycle and figure: 1 for that cycle's mean."""
-        names = [f"{CYCLE}={cycle}" for cycle in self.version.data.cycles]
-        picks = np.zeros((self.countries, len(names), len(self.kind)))
-        for place, population in enumerate(self.populations):
-            if population.group in names:
-                picks[population.country, names.index(population.group), place] = 1
+    def of_cycles(self) -> np.ndarray:
+        """For each country, what picks its cycles' means, and then their log SDs, from the figures."""
+        names, size = [f"{CYCLE}={cycle}" for cycle in self.version.data.cycles], len(self.populations)
+        picks = np.zeros((self.countries, 2 * len(names), 2 * size))
+        for place, (country, group, _) in enumerate(self.populations):
+            if group in names:
+                picks[country, names.index(group), place] = 1
+                picks[country, len(names) + names.index(group), size + place] = 1
         return picks
+
+    def by_cycles(self, raw: np.ndarray, country: int) -> np.ndarray:
+        """d figure / d the country's cycles' means and log SDs, when a group shifts and stretches with its cycle."""
+        cycles, size = self.version.data.cycles, len(self.populations)
+        cycle_mean = self.of_cycles[country] @ raw
+        derivatives = np.zeros((2 * size, 2 * len(cycles)))
+        for place, population in enumerate(self.populations):
+            if population.country == country and population.group:
+                cycle = self.version.cycle[self.version.rows[country]][population.members][0]
+                derivatives[place, cycle] = 1
+                derivatives[place, len(cycles) + cycle] = raw[place] - cycle_mean[cycle]
+                derivatives[size + place, len(cycles) + cycle] = 1
+        return derivatives
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +187,7 @@ class MeanTrends(TrendFigures):
         return coefficients @ self._loadings.T
 
     def by_levels(self, levels: Levels, raw: np.ndarray) -> np.ndarray:
-        each = zip(self.projections, levels.cycle_means, strict=True)
+        each = zip(self.projections, levels.of_cycles[:, : len(self.version.data.cycles)], strict=True)
         return self.unit * np.vstack([projection.on_levels @ means for projection, means in each]).T
 
     def _small_samples(self, country: int) -> list[SmallSample]:

@@ -4,15 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from bayesirt.errors import FitError
 from bayesirt.inference.estimate import Estimate, summed
-from bayesirt.inference.link_error import Jackknife, jackknife_groups
 from bayesirt.inference.ml import coefficients_of, linearised, record_outcomes, through_items
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
-from bayesirt.inference.sensitivity import Sensitivity
-from bayesirt.likelihood.logits import SLOPE
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.hierarchy import Hierarchy
@@ -25,6 +21,7 @@ from bayesirt.spec.trend import SPREAD, TrendSpec
 from bayesirt.trend.drift import drifting_hierarchy
 from bayesirt.trend.figures import Levels, MeanTrends, SpreadTrends, TrendFigures, TrendSample
 from bayesirt.trend.labels import SEPARATOR
+from bayesirt.trend.link_error import LinkErrors
 from bayesirt.trend.panel import CYCLE, Panel, cycle_variable
 from bayesirt.trend.scaling import ItemTables, Scalings, mean_slope
 
@@ -150,48 +147,8 @@ class Linked:
         estimate.deviations = estimate.deviations + added
 
     @cached_property
-    def _jackknives(self) -> tuple[list[list[Jackknife]], int]:
-        """For each country, the parts of its cycles' levels' link error; and the fewest units that one rests on."""
-        scalings, data = self.scalings, self.panel.data
-        if self.scaling.parameters == "national" or len(data.countries) == 1:
-            drifts = in_threads(lambda own: scalings.drift(*own), zip(data.countries, scalings.national, strict=True))
-            units = mean_slope([calibration.table for calibration in scalings.national])
-            to_one_scale = (np.eye(len(data.cycles)) * unit / units.mean() for unit in units)
-            parts = [[drift.mapped(matrix)] for drift, matrix in zip(drifts, to_one_scale, strict=True)]
-            return parts, min(len(drift.deviations) for drift in drifts)
-        levels, fits, version = self._levels, self.latent_fits, self.panel.version
-        jacobians = np.hsplit(levels.jacobian(coefficients_of(fits)), levels.starts[1:-1])
-
-        def without_each_unit(country: int) -> Jackknife:
-            """With international parameters, a country's DIF on any item that only one cycle gave enters its trend."""
-            fit, unflagged = fits[country], np.zeros(len(version.items), bool)
-            jacobian = levels.cycle_means[country] @ jacobians[country]
-            sensitivity = Sensitivity(version, country, fit.likelihood, fit.at.point, unflagged, jacobian)
-            return sensitivity.jackknife(jackknife_groups(version))
-
-        # Parameters calibrated cycle by cycle absorb the drift that all countries share, so it is added.
-        shared = [scalings.drift("all countries", scalings.international)] if self.scaling.link == "linear" else []
-        parts = [[national, *shared] for national in in_threads(without_each_unit, range(len(fits)))]
-        return parts, len(set(version.units[0][self.panel.is_link]))
-
-    def add_link_error(self, estimate: Estimate, figures: MeanTrends) -> None:
-        """The jackknife's, or the published value where the study gives one."""
-        jackknives, units = self._jackknives
-        blocks, is_published = [], []
-        for projection, parts in zip(figures.projections, jackknives, strict=True):
-            deviations = np.vstack([part.mapped(self.unit * projection.on_levels).net() for part in parts])
-            block = deviations.T @ deviations
-            for place, (parameter, *span) in enumerate(label.split(SEPARATOR) for label in projection.labels):
-                value = self.panel.settings.published_link_error(self.panel.data.domains[0], *span)
-                is_published.append(parameter == "mean" and value is not None)
-                if parameter == "mean" and value is not None:
-                    block[place] = block[:, place] = 0
-                    block[place, place] = value**2
-            blocks.append(block)
-        estimate.other_variance = estimate.link_variance = block_diag(*blocks)
-        estimate.link_df = np.where(is_published, np.inf, max(units - 1, 1))
-        if not any(is_published):
-            estimate.diagnostics["link_units"] = max(units, 2)
+    def link_errors(self) -> LinkErrors:
+        return LinkErrors(self.scalings, self.scaling, self._levels, self.latent_fits)
 
     def record(self, estimate: Estimate) -> None:
         """Add the outcomes of the ML fits that an estimate rests on."""
@@ -214,5 +171,5 @@ class Linked:
         estimate = Posterior(hierarchy).estimate(method, rng, self_check=True, brief=True)
         if problem.tables is None:
             # This model's unit of ability is the countries' typical residual SD; the calibration's sets the points.
-            estimate.rescale(float(estimate.items[0, :, SLOPE].mean() / mean_slope(self.scalings.international.table)))
+            estimate.rescale(float(mean_slope(estimate.table) / mean_slope(self.scalings.international.table)))
         return problem.sample.figures, estimate  # type: ignore[return-value]

@@ -188,7 +188,7 @@ class Scalings:
         return moved
 
     def drift(self, name: str, calibration: Calibration) -> Jackknife:
-        """Of the cycles' levels, with each link unit unlinked in turn from a joint calibration."""
+        """Of the cycles' means and then their log SDs, with each link unit unlinked in turn from a joint calibration."""
         panel, fit, regression = self.panel, calibration.fit, calibration.regression
         repeated = (
             calibration.seen & pd.Series(np.where(calibration.seen, panel.first_column, -1)).duplicated().to_numpy()
@@ -201,10 +201,13 @@ class Scalings:
                 f"A link error needs at least two link items, and {name} has {listing(panel.version.item_names[repeated])}."
             )
         cycles = [f"{CYCLE}={cycle}" for cycle in panel.data.cycles]
-        to_levels = np.zeros((len(cycles), len(fit.at.point)))
-        for place, term in enumerate(regression.names):
-            if term in cycles:
-                to_levels[cycles.index(term), panel.layout.used.size + 1 + place] = 1 / regression.spreads[place]
+        to_levels = np.zeros((2, len(cycles), len(fit.at.point)))
+        intercepts = panel.layout.used.size + np.array([0, fit.likelihood.mean_terms])
+        for rows, intercept, terms in zip(to_levels, intercepts, (regression.names, regression.sd_names), strict=True):
+            for term in set(terms) & set(cycles):
+                term_sd = regression.spreads[regression.names.index(term)]
+                rows[cycles.index(term), intercept + 1 + terms.index(term)] = 1 / term_sd
+        to_levels = np.vstack(list(to_levels))
         groups = [repeated & (unit == one) for one in units]
         levels, noise = calibration.unlinked_by_one_step(groups, to_levels)
         if not panel.layout.curve.common_slope:

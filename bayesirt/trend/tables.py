@@ -81,6 +81,8 @@ def _split(conditional: pd.DataFrame, marginal: pd.DataFrame) -> pd.DataFrame:
         part=np.where(is_missing, "missing", "observed"),
         estimate=parts["estimate"],
         se=parts["se"],
+        lower=parts["lower"],
+        upper=parts["upper"],
     )
     both, one = (table[table["parameter"] == "mean"].set_index(SPAN)["estimate"] for table in (conditional, marginal))
     rest = (

@@ -83,11 +83,10 @@ def perform(job: TrendJob, keys: list[Key], threads: int = 1) -> list[Outcome]:
         notes = list(own.panel.version.notes)
         if scaling.parameters != "hierarchical":
             own.add_scale_error(estimate, figures)
+            own.link_errors.add_to(estimate, figures)
         if isinstance(figures, MeanTrends):
             regressions = [projection.regression for projection in figures.projections]
             notes += regression_notes(regressions, figures.version.data.countries)
-            if scaling.parameters != "hierarchical":
-                own.add_link_error(estimate, figures)
         own.record(estimate)
         attrs = key.spec.levels | estimate.attributes(method, job.seed, notes)
         attrs |= {

@@ -82,7 +82,7 @@ CLAIMS = [
     *_trend("trends"),
     *_trend("trend_estimates"),
     *_pooled("trend_summary", "total_se_net", about="domain"),
-    Claim("covariate_split", "estimate", ("se",), "items"),
+    *(claim._replace(about="items") for claim in _single("covariate_split")),
 ]
 
 # These are sizes or ratios, with no interval to cover anything. The audit gives their mean beside the large-sample one.

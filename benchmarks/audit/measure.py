@@ -1,7 +1,10 @@
 """One sample's tables, set against the large-sample ones."""
 
-from collections.abc import Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +29,18 @@ LABELS = [
 METHODS = ["ml", "advi"]
 LEAST_COVERAGE, MOST_COVERAGE = 93, 97
 LARGE_SEED, DRAWS_OF_ITEMS = 10**6, 20
+
+
+def kept(folder: Path | None, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The function's result, from the folder if an earlier run left it there."""
+    if folder is None:
+        return function(*arguments)
+    path = folder / f"{name}.pickle"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".part").write_bytes(pickle.dumps(function(*arguments)))
+        path.with_suffix(".part").rename(path)
+    return pickle.loads(path.read_bytes())
 
 
 def tables_of(world: World, methods: Sequence[str], seed: int) -> Tables:
@@ -120,6 +135,9 @@ def _judged(claim: Claim, rows: pd.DataFrame) -> pd.DataFrame:
 def audit_sample(world: World, truth: Tables, methods: Sequence[str], seed: int) -> pd.DataFrame:
     """Sums over one sample's rows, by method, table, column and kind of figure."""
     tables = tables_of(world, methods, seed)
+    if len(tables.get("compare", ())):
+        # Its SEs are those of `estimates`, which has their intervals.
+        tables["compare"] = tables["compare"].merge(tables["estimates"], validate="one_to_one")
     joined = {
         name: _beside_truth(tables[name], truth[name])
         for name in {claim.table for claim in CLAIMS}
@@ -171,3 +189,21 @@ def misses(table: pd.DataFrame) -> pd.DataFrame:
     """A rank is a whole number, so its interval holds at least its 95% and often more."""
     too_wide = (table["coverage"] > MOST_COVERAGE) & (table["table"] != "ranks")
     return table[(table["coverage"] < LEAST_COVERAGE) | too_wide]
+
+
+def overview(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each world, without the ranks."""
+    cells = table[table["table"] != "ranks"].dropna(subset="coverage")
+    return (
+        cells.assign(is_outside=cells.index.isin(misses(cells).index))
+        .groupby("world", as_index=False, sort=False)
+        .agg(
+            samples=("samples", "max"),
+            cells=("coverage", "size"),
+            median=("coverage", "median"),
+            least=("coverage", "min"),
+            most=("coverage", "max"),
+            outside=("is_outside", "sum"),
+            monte_carlo_se=("monte_carlo_se", "median"),
+        )
+    )
