@@ -11,6 +11,8 @@ import numpy as np
 from bayesirt.data.links import BLOCK_ROWS
 from bayesirt.data.scoring import NOT_GIVEN
 
+LEAST_ANSWERS = 30
+
 
 class ScoreStatistics(NamedTuple):
     """Unweighted. The last three are NaN if no answers vary or no student has two."""
@@ -18,7 +20,9 @@ class ScoreStatistics(NamedTuple):
     answers: int
     zero_share: float
     perfect_share: float
+    nonzero_score: float  # of the other students: the mean share of points beyond their first
     variance: float
+    facility: np.ndarray  # by item: the mean score over the top one, NaN with few answers
     correlation: float = np.nan
     covariance_z: float = np.nan
     reliability: float = np.nan
@@ -31,10 +35,14 @@ def score_statistics(responses: np.ndarray, students: np.ndarray, top_score: np.
     item_answers, item_points = np.sum([_item_sums(responses[rows]) for rows in blocks], axis=0)
     item_mean = (item_points / np.maximum(item_answers, 1)).astype(np.float32)
     by_student = np.hstack([_student_sums(responses[rows], item_mean, top_score) for rows in blocks])
-    answers, total, squares, is_zero, is_perfect = by_student
+    answers, total, squares, is_zero, is_perfect, beyond_first = by_student
 
     variance = squares.sum() / max(answers.sum(), 1)
-    statistics = ScoreStatistics(int(answers.sum()), is_zero.mean(), is_perfect.mean(), variance)
+    facility = np.where(item_answers >= LEAST_ANSWERS, item_mean / np.maximum(top_score, 1), np.nan)
+    nonzero_score = beyond_first.sum() / max((1 - is_zero).sum(), 1)
+    statistics = ScoreStatistics(
+        int(answers.sum()), is_zero.mean(), is_perfect.mean(), nonzero_score, variance, facility
+    )
     pairs = answers * (answers - 1)
     if not variance or not pairs.any():
         return statistics
@@ -56,10 +64,13 @@ def _item_sums(scores: np.ndarray) -> np.ndarray:
 
 
 def _student_sums(scores: np.ndarray, item_mean: np.ndarray, top_score: np.ndarray) -> np.ndarray:
-    """By student: the number of answers, the sums of d and of its square, and whether the score is zero or perfect."""
+    """By student: the number of answers, the sums of d and d^2, whether the score is zero or perfect, and its size."""
     answered = scores >= 0
     centred = (scores - item_mean) * answered
     is_zero = scores.max(axis=1) <= 0
     is_perfect = ((scores == top_score) | (scores == NOT_GIVEN)).all(axis=1)
     squares = np.einsum("ij,ij->i", centred, centred)
-    return np.array([answered.sum(axis=1), centred.sum(axis=1), squares, is_zero, is_perfect], float)
+    possible = (scores != NOT_GIVEN).astype(np.float32) @ top_score.astype(np.float32)
+    # Every score but zero has one point, which in a short test would pass for doing well.
+    beyond_first = np.maximum(np.maximum(scores, 0).sum(axis=1) - 1, 0) / np.maximum(possible, 1)
+    return np.array([answered.sum(axis=1), centred.sum(axis=1), squares, is_zero, is_perfect, beyond_first], float)

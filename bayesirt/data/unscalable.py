@@ -4,15 +4,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
 from bayesirt.data.assessment import Assessment, Part
 from bayesirt.data.reliability import ScoreStatistics
 from bayesirt.errors import InputError
 
 MOST_EXTREME_SHARE = 0.9
+# Where most students have a zero score, the rest have few points too, unless they are another population.
+MOST_NONZERO_SCORE = 0.4
 # Low reliability alone may be a short test's, so the covariance must also be within chance, or negligible.
 LEAST_RELIABILITY, LEAST_Z, LEAST_CORRELATION = 0.3, 3.0, 0.02
 # Real tests have about this mean correlation or more. With two or three items it can be within chance, and is no fault.
 ORDINARY_CORRELATION = 0.1
+# The slope of a country's item logits on the others' is near 1, and well above this even where most students guess.
+LEAST_AGREEMENT, LEAST_ITEMS = 0.3, 8
 
 
 class Unscalable(NamedTuple):
@@ -26,8 +34,13 @@ class Unscalable(NamedTuple):
 def unscalable_countries(data: Assessment, part: Part | None = None) -> list[Unscalable]:
     """Those without a scale in any cycle of one domain's data."""
     faults: dict[str, list[str]] = {}
-    for (country, cycle), statistics in data.score_statistics.items():
-        if cause := _cause(statistics):
+    causes = {sample: _cause(statistics) for sample, statistics in data.score_statistics.items()}
+    facility = pd.DataFrame({sample: data.score_statistics[sample].facility for sample in causes if not causes[sample]})
+    for (country, cycle), cause in causes.items():
+        others = [sample for sample in facility if sample[0] != country and sample[1] == cycle]
+        if others and not cause:
+            cause = _disagreement(facility[country, cycle], facility[others].median(axis=1))
+        if cause:
             where = f"{data.domains[0]} {cycle}".strip()
             fault = f"The answers of {country}{f' in {where}' if where else ''} carry no scale: {cause}."
             faults.setdefault(country, []).append(fault)
@@ -40,12 +53,28 @@ def _cause(statistics: ScoreStatistics) -> str | None:
     for kind, share in (("zero", statistics.zero_share), ("perfect", statistics.perfect_share)):
         if share > MOST_EXTREME_SHARE:
             return f"{share:.0%} of its students have a {kind} score"
+    if statistics.zero_share > 0.5 and statistics.nonzero_score > MOST_NONZERO_SCORE:
+        return (
+            f"{statistics.zero_share:.0%} of its students have a zero score and the rest do well, as when those who "
+            "were not tested are scored wrong"
+        )
     if not statistics.variance:
         return "they do not vary between its students"
     within_chance = statistics.covariance_z < LEAST_Z and statistics.correlation < ORDINARY_CORRELATION
     unrelated = within_chance or statistics.correlation < LEAST_CORRELATION
     if statistics.reliability < LEAST_RELIABILITY and unrelated:
         return f"their reliability is {statistics.reliability:.2f}, as with guessing or a wrong key"
+    return None
+
+
+def _disagreement(facility: pd.Series, elsewhere: pd.Series) -> str | None:
+    """Answers can be consistent and yet be no measure of the same thing, as when right and wrong are swapped."""
+    both = logit(pd.concat([elsewhere, facility], axis=1).dropna().clip(0.01, 0.99).to_numpy())
+    if len(both) < LEAST_ITEMS or np.ptp(both[:, 0]) < 1e-3:
+        return None
+    (slope, _), covariance = np.polyfit(both[:, 0], both[:, 1], 1, cov=True)
+    if slope + LEAST_Z * np.sqrt(covariance[0, 0]) < LEAST_AGREEMENT:
+        return "the items that are easy in the other countries are no easier there, as with a wrong or reversed key"
     return None
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.design import Replicates, variance_factor
+from bayesirt.data.missing_codes import missing_code
 from bayesirt.errors import InputError
 
 
@@ -23,6 +24,19 @@ def _statistics(values: np.ndarray, weights: np.ndarray, percentiles: Sequence[f
     )
 
 
+def read_values(data: Assessment, names: Sequence[str]) -> np.ndarray:
+    """By student and plausible value. Cycles differ in their number of values, so an empty column is left out."""
+    values = np.column_stack([columns.numbers(data.background[name]) for name in names])
+    for name, column in zip(names, values.T, strict=True):
+        if (code := missing_code(column)) is not None:
+            raise InputError(
+                f"The plausible value '{name}' has the value {code:.0f}, far from all others, which looks like a code "
+                "for missing. Empty those cells."
+            )
+    is_given = np.isfinite(values).any(axis=0)
+    return values[:, is_given] if is_given.any() else values
+
+
 def describe_values(data: Assessment, values: str | Sequence[str], percentiles: Sequence[float] = ()) -> pd.DataFrame:
     """Each country's mean and percentiles of some plausible values (a glob or a list), by Rubin's rules.
 
@@ -32,12 +46,11 @@ def describe_values(data: Assessment, values: str | Sequence[str], percentiles: 
     if not isinstance(design, Replicates):
         raise InputError("describe_values needs one cycle with replicate weights or jackknife zones.")
     names = columns.match([values] if isinstance(values, str) else values, data.background)
-    table = np.column_stack([columns.numbers(data.background[name]) for name in names])
-    table = table[:, np.isfinite(table).any(axis=0)]
+    table = read_values(data, names)
     rows: list[tuple] = []
     for place, country in enumerate(data.countries):
         own = (data.country_index == place) & np.isfinite(table).all(axis=1)
-        if not own.any() or not table.shape[1]:
+        if not own.any():
             raise InputError(f"The plausible values {names[0]}, ... are empty for {country}.")
         weights = data.dataset["weight"].values[own, None] * np.column_stack([np.ones(own.sum()), design.factors[own]])
         each = np.array([_statistics(column, weights, percentiles) for column in table[own].T])

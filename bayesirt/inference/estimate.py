@@ -49,6 +49,8 @@ class Estimate:
     items, dif
         The international item table and each country's departure from it, as (estimate, SE). An SE of 0 means that
         the parameter was not estimated.
+    table, points, nodes
+        The international item table, and each country's likelihood vector and grid, all in the unit that was fitted.
     flag_deviations
         Two rows a country for the noise of its flags that no replicate shows.
     link_variance

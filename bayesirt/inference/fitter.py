@@ -20,7 +20,7 @@ from bayesirt.model.calibration_choice import default_calibration
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem, Sample
 from bayesirt.model.regression import read_variables, regression_notes
-from bayesirt.model.version import data_version
+from bayesirt.model.version import Version, data_version
 from bayesirt.spec.factors import LEAST_ANSWERS, Spec
 from bayesirt.spec.options import Options
 from bayesirt.spec.trend import TrendSpec
@@ -77,12 +77,20 @@ class Fitter:
             self._flags[flagging] = Flags(problem, fits)
         return self._flags[flagging]
 
+    def _version(self, spec: Spec) -> Version:
+        """A fixed item keeps all its published categories, even where this version has no answer in the highest."""
+        version = data_version(self.data, *spec.version)
+        fixed = {name.casefold() for name in self.options.fixed_items}
+        is_fixed = [name.casefold() in fixed for name in version.item_names]
+        published_top = self.data.dataset["top_score"].values[version.items]
+        return replace(version, top_score=np.where(is_fixed, published_top, version.top_score))
+
     def problem(self, spec: Spec) -> Problem:
         spec.check(self.data)
         spec = self._resolved(spec)
-        flags = self.flags(spec) if spec.cutoff else None  # first, since it replaces the sample that is kept
+        flags = self.flags(spec) if spec.cutoff else None
         if spec.version not in self._sample:
-            self._sample = {spec.version: Sample(data_version(self.data, *spec.version), self.variables, self.options)}
+            self._sample = {spec.version: Sample(self._version(spec), self.variables, self.options)}
             self._calibrations = {}
         sample = self._sample[spec.version]
         flagged = np.zeros(sample.version.answers.shape, bool)

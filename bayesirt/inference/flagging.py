@@ -14,7 +14,8 @@ import xarray as xr
 from scipy.special import ndtr
 
 from bayesirt.inference.item_fit import item_fit, rmsd_derivatives
-from bayesirt.inference.link_error import MOST_GROUPS, has_link_error, jackknife_groups
+from bayesirt.inference.item_links import ItemLinks
+from bayesirt.inference.link_error import MOST_GROUPS, jackknife_groups
 from bayesirt.inference.ml import student_scores
 from bayesirt.inference.optimise import Maximum
 from bayesirt.inference.sensitivity import Sensitivity
@@ -107,14 +108,17 @@ class Flags:
 
     @cached_property
     def link(self) -> np.ndarray:
-        """This fit's own link error, by country, number of a group of items, and mean or log SD."""
-        version = self.problem.version
-        group, link = jackknife_groups(version), np.zeros((len(self.fits), MOST_GROUPS, 2))
+        """This fit's link error with the items held, and following; by country, group's number, and mean or log SD."""
+        problem, link = self.problem, np.zeros((2, len(self.fits), MOST_GROUPS, 2))
+        links = ItemLinks.of(problem, self.fits[0].likelihood.split(self.fits[0].at.point)[0])
+        group, residual_share = jackknife_groups(problem.version), links.residual_share
 
-        def fill(country: int) -> None:
-            fit, unflagged = self.fits[country], self.problem.flagged[country]
-            sensitivity = Sensitivity(version, country, fit.likelihood, fit.at.point, unflagged, np.eye(2))
-            link[country, np.unique(group)] = sensitivity.jackknife(group).net()
+        def jackknife(country: int) -> np.ndarray:
+            fit, unflagged = self.fits[country], problem.flagged[country]
+            sensitivity = Sensitivity(problem.version, country, fit.likelihood, fit.at.point, unflagged, np.eye(2))
+            return sensitivity.jackknife(group, residual_share=residual_share[country]).net()
 
-        in_threads(fill, range(len(self.fits)) if has_link_error(self.problem) else ())
+        if links.has_link_error:
+            held = np.array(in_threads(jackknife, range(len(self.fits))))
+            link[:, :, np.unique(group)] = held, links.carried(held, common_slope=problem.spec.curve.common_slope)
         return link

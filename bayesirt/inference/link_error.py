@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesirt.model.problem import Problem
 from bayesirt.model.version import Version
 
 MOST_GROUPS = 60
@@ -17,14 +16,6 @@ def jackknife_groups(version: Version) -> np.ndarray:
     Groups have the same numbers in every version of the data.
     """
     return pd.factorize(version.data.dataset["unit"].values)[0][version.items] % MOST_GROUPS
-
-
-def has_link_error(problem: Problem) -> bool:
-    """It needs something to link to, and two groups of linking items in every country."""
-    linking, group = (problem.version.answers > 0) & ~problem.flagged, jackknife_groups(problem.version)
-    if len(linking) == 1:
-        linking = linking & problem.is_fixed
-    return min(len(set(group[items])) for items in linking) > 1
 
 
 class Jackknife(NamedTuple):

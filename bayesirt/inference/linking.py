@@ -7,6 +7,7 @@ import numpy as np
 from bayesirt.data.links import unlinked
 from bayesirt.errors import FitError, listing
 from bayesirt.inference.estimate import CountryDeviations, Estimate, country_deviations, summed
+from bayesirt.inference.item_links import LEAST_SLOPE, ItemLinks
 from bayesirt.inference.link_error import Jackknife, jackknife_groups
 from bayesirt.inference.ml import (
     Calibration,
@@ -26,7 +27,6 @@ from bayesirt.model.problem import Problem
 # The DIF SD assumed in weighting cells: well-measured ones weigh alike, as in Haberman's method, and thin ones less.
 TYPICAL_DIF = 0.2
 CAUCHY_WIDTH = 1.7
-LEAST_SLOPE = 0.1
 
 
 class TwoWay(NamedTuple):
@@ -168,9 +168,9 @@ def linked_estimate(problem: Problem, calibration: Calibration) -> Estimate:
         origin, log_unit = line[:, DIFFICULTY, country], line[:, SLOPE, country]
         estimate.dif[1, country] = dif_errors(fit, sampled[country], calibration, origin, log_unit)
 
-    group = jackknife_groups(problem.version)
-    if len(set(group)) < 2:
-        raise FitError("A link error needs at least two units of items.")
+    group, item_links = jackknife_groups(problem.version), ItemLinks.of(problem, calibration.table)
+    if not item_links.can_leave_out:
+        raise FitError("A link error needs at least two units of items that tie each country to the rest.")
     left_out, moved = zip(*(link.solve(group != one, own_only=True) for one in np.unique(group)), strict=True)
     noise, moves = np.zeros(links.shape), np.stack(moved, axis=1) - np.einsum("kcci->kci", derivatives)[:, None]
     for country, fit in enumerate(fits):
@@ -178,7 +178,7 @@ def linked_estimate(problem: Problem, calibration: Calibration) -> Estimate:
         noise[:, country] = np.square(changes).sum(axis=(1, 2))
     net = Jackknife.of(np.reshape(left_out, (len(left_out), -1)), np.diag(noise.ravel())).net() @ by_link
     estimate.other_variance = estimate.link_variance = net.T @ net
-    estimate.link_df = len(left_out) - 1
+    estimate.link_df = item_links.degrees_of_freedom[figures.country_of]
     estimate.diagnostics["link_units"] = len(left_out)
     slopes = estimate.items[0, :, SLOPE] + estimate.dif[0, ..., SLOPE]
     on_common_scale = slopes * np.exp(-links[SLOPE, :, None])

@@ -54,12 +54,17 @@ class Sensitivity:
         changes = (((scores[..., :-1] - scores[..., -1:]) * longer).mT @ weighted).sum(axis=0)
         return changes.astype(float), scores[..., :-1] * longer - scores[..., -1:]
 
-    def jackknife(self, group: np.ndarray, figures: np.ndarray | slice = np.s_[:]) -> Jackknife:
-        """Of some figures, with each group of items left out in turn, in the order of the groups' numbers."""
+    def jackknife(
+        self, group: np.ndarray, figures: np.ndarray | slice = np.s_[:], residual_share: np.ndarray | float = 1.0
+    ) -> Jackknife:
+        """Of some figures, with each group of items left out in turn, in the order of the groups' numbers.
+
+        `residual_share` is the part of each group's sampling variance that the items' parameters have not absorbed.
+        """
         changes, scores = self._changes(group, np.where(self.flagged[:, None, None], 1, 1 / self.probabilities))
         influence = np.einsum("krg,krf->rfg", scores, self.leverage[..., figures]).reshape(scores.shape[1], -1)
         deviations = self.version.deviations(self.rows, influence[self.patterns.record_of_student])[1]
-        deviations = deviations.reshape(len(deviations), -1, len(changes))
+        deviations = deviations.reshape(len(deviations), -1, len(changes)) * np.sqrt(residual_share)
         return Jackknife.of(changes[:, figures], np.einsum("pfg,peg->fe", deviations, deviations, dtype=float))
 
     def flag_effects(self) -> np.ndarray:

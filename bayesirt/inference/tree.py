@@ -15,7 +15,8 @@ from bayesirt.spec.options import Options
 
 ERRORS = ("se", "lower", "upper", "df", "sampling_df")
 LINK_ERRORS = ("link_error", "generalised_se", "generalised_lower", "generalised_upper", "generalised_df")
-STATISTICS = ("estimate", "se", "lower", "upper", "df", "mode", *LINK_ERRORS, "sampling_df", "empty")
+OWN_DF = ("own_df", "generalised_own_df")
+STATISTICS = ("estimate", "se", "lower", "upper", "df", "mode", *LINK_ERRORS, "sampling_df", *OWN_DF, "empty")
 
 
 def result_tree(problem: Problem, estimate: Estimate, rng: np.random.Generator, *, brief: bool) -> xr.DataTree:
@@ -94,13 +95,13 @@ def _all_deviations(figures: Figures, estimate: Estimate, to_points: np.ndarray)
     return deviations
 
 
-def _variance_uncertainty(figures: Figures, deviations: np.ndarray) -> np.ndarray:
-    """The sum of v^2 / df over the parts v of each figure's variance that the countries' samples give."""
+def _sampling_parts(figures: Figures, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The part of each figure's variance that its own country's sample gives; and the sum of v^2 / df over all parts v."""
     country = figures.version.design.country_of_place
     parts = sum_by(country, np.square(deviations[: len(country)]), figures.countries)
     is_own = figures.country_of == np.arange(figures.countries)[:, None]
     df = np.where(is_own, figures.design_degrees_of_freedom, [[sample.df] for sample in figures.samples])
-    return (parts**2 / df).sum(axis=0)
+    return (parts * is_own).sum(axis=0), (parts**2 / df).sum(axis=0)
 
 
 def _errors(
@@ -118,13 +119,17 @@ def _errors(
     elif estimate.link_deviations is not None:
         of_countries = np.char.startswith(figures.kind, "country")
         link = np.where(of_countries, np.square(estimate.link_deviations @ to_points).sum(axis=0), np.nan)
-    uncertainty, is_sd = _variance_uncertainty(figures, deviations), np.char.endswith(figures.kind, "_sd")
+    (own_part, uncertainty), is_sd = _sampling_parts(figures, deviations), np.char.endswith(figures.kind, "_sd")
     errors = {"link_error": np.sqrt(link), "sampling_df": degrees_of_freedom(se**2 - held, uncertainty)}
     for prefix, part in (("", held), ("generalised_", link)):
         variance = se**2 - held + part
         df = degrees_of_freedom(variance, uncertainty + part**2 / estimate.link_df)
         lower, upper = interval(centre, np.sqrt(variance), df, is_sd)
+        # In a difference, what other countries' samples do to the scale cancels, and so do their degrees of freedom.
+        link_share = np.where(part > 1e-9, part / np.maximum(part + own_part, 1e-100), 0)
+        own_uncertainty = (1 - link_share) ** 2 / figures.design_degrees_of_freedom + link_share**2 / estimate.link_df
         errors |= {
+            f"{prefix}own_df": degrees_of_freedom(np.ones(len(se)), own_uncertainty),
             f"{prefix}se": np.sqrt(variance),
             f"{prefix}lower": lower,
             f"{prefix}upper": upper,
@@ -136,7 +141,7 @@ def _errors(
 def _emptied(summary: dict[str, np.ndarray], figures: Figures) -> dict[str, np.ndarray]:
     """NaN in place of what the data do not measure, and the reason as the statistic `empty`."""
     reason = figures.empty
-    summary = {name: np.where(reason == Empty.SMALL_GROUP, np.nan, values) for name, values in summary.items()}
+    summary = {name: np.where(reason >= Empty.SMALL_GROUP, np.nan, values) for name, values in summary.items()}
     for name in ERRORS:
         summary[name][reason >= Empty.FIXED_BY_SCALE] = np.nan
     for name in LINK_ERRORS:

@@ -17,15 +17,19 @@ class Empty(IntEnum):
     FIXED_BY_SCALE = 3
     FEW_SCHOOLS = 4
     SMALL_GROUP = 5
+    EXTREME_GROUP = 6
+    NO_COVARIATE = 7
 
 
 REASONS = {
     Empty.NOTHING: "",
-    Empty.NO_LINK_ERROR: "no link error: it needs another country or fixed items, and two linking units in each country",
+    Empty.NO_LINK_ERROR: "no link error: it needs another country or fixed items, and three units that link each country",
     Empty.MATCHED: "no model or link error: the scale takes this figure from the official plausible values",
     Empty.FIXED_BY_SCALE: "no error: the scale fixes this figure, and the answers do not measure it",
     Empty.FEW_SCHOOLS: "no standard error: it rests on under three schools",
     Empty.SMALL_GROUP: "not measured: a group of under 30 students has no SD of its own",
+    Empty.EXTREME_GROUP: "not measured: all of the group's students have a zero score, or all a perfect one",
+    Empty.NO_COVARIATE: "not measured: the country lacks a covariate in one of these cycles",
 }
 SET_BY_SCALE = [Empty.MATCHED, Empty.FIXED_BY_SCALE]
 

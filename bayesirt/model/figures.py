@@ -18,6 +18,7 @@ from scipy.linalg import block_diag
 from bayesirt.data import columns
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.empty import Empty
+from bayesirt.model.extreme import is_extreme
 from bayesirt.model.few_schools import LEAST_SCHOOLS, CountrySample, SmallSample, of_sd
 from bayesirt.model.regression import LEAST_FOR_OWN_SD, Regression, Variable, distinct_rows
 from bayesirt.model.scale import PointScale
@@ -162,12 +163,20 @@ class Figures:
         return self._by_figure("df")
 
     @cached_property
+    def is_extreme(self) -> np.ndarray:
+        """Which populations have only zero scores, or only perfect ones."""
+        rows = self.version.rows
+        return np.array([is_extreme(self.version, rows[country][members]) for country, _, members in self.populations])
+
+    @cached_property
     def empty(self) -> np.ndarray:
         """Why the data do not measure each figure, or its error."""
         reasons = np.where(self._by_figure("schools") < LEAST_SCHOOLS, Empty.FEW_SCHOOLS, Empty.NOTHING)
         for place, population in enumerate(self.populations if "group_sd" in self.kind else ()):
             if population.group and population.members.sum() < LEAST_FOR_OWN_SD:
                 reasons[len(self.populations) + place] = Empty.SMALL_GROUP
+            if self.is_extreme[place]:
+                reasons[[place, len(self.populations) + place]] = Empty.EXTREME_GROUP
         if (country := self.scale.fixed_country) is not None:
             places = self.mean_and_sd_of(country)
             matched = np.where(reasons[places], reasons[places], Empty.MATCHED)

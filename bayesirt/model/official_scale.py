@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
+from bayesirt.data.values import read_values
 from bayesirt.errors import InputError
 
 
@@ -21,9 +21,7 @@ class OfficialScale:
 
     @classmethod
     def of(cls, data: Assessment, names: Sequence[str], share: np.ndarray) -> "OfficialScale":
-        values = np.column_stack([columns.numbers(data.background[name]) for name in names])
-        # Cycles differ in their number of plausible values.
-        values = values[:, np.isfinite(values).any(axis=0)] if np.isfinite(values).any() else values
+        values = read_values(data, names)
         weight = data.dataset["weight"].values * np.isfinite(values).all(axis=1)
         totals = np.bincount(data.country_index, weight)
         if (totals[share > 0] == 0).any():

@@ -1,6 +1,6 @@
 """What every estimator starts from: a version of the data, tabulated, under one specification."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayesirt.likelihood.logits import DIFFICULTY, SLOPE, ItemLayout
 from bayesirt.likelihood.patterns import Patterns, tabulate
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.anchors import fixed_table
+from bayesirt.model.extreme import without_extreme_categories
 from bayesirt.model.figures import Figures
 from bayesirt.model.regression import Regression, Variable
 from bayesirt.model.scale import PointScale
@@ -31,8 +32,15 @@ class Sample:
 
     @cached_property
     def regressions(self) -> list[Regression]:
-        version = self.version
-        return [Regression.of(self.variables, version.students[rows], version.weight[rows]) for rows in version.rows]
+        version, regressions = self.version, []
+        for country, rows in enumerate(version.rows):
+            checked = [without_extreme_categories(variable, version, country) for variable in self.variables]
+            regression = Regression.of(
+                [variable for variable, _ in checked], version.students[rows], version.weight[rows]
+            )
+            notes = [note for _, notes in checked for note in notes]
+            regressions.append(replace(regression, notes=(*notes, *regression.notes)))
+        return regressions
 
     @cached_property
     def figures(self) -> Figures:

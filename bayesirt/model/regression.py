@@ -3,21 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress, pairwise
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
+from bayesirt.data.missing_codes import missing_code
 from bayesirt.errors import InputError, listing
 
 MOST_CATEGORIES = 100
 # The SD of a smaller group can collapse to 0, so such a group shares the reference group's residual SD.
 LEAST_FOR_OWN_SD = 30
-# Surveys code a missing value as 9, 97, 9999, -99 and the like. One this many SDs beyond all other values is refused.
-MISSING_CODES = {10**digits - less for digits in range(1, 10) for less in range(1, 6)}
-CODE_GAP = 4
 # The share of a term's SD that the earlier terms leave unexplained. Under the first it is left out; under the second, named.
 COLLINEAR, NEARLY_COLLINEAR = 0.01, 0.1
 
@@ -30,6 +29,10 @@ class Variable:
     values: np.ndarray
     cycle: np.ndarray
     is_group: bool = False
+
+    @cached_property
+    def is_known(self) -> np.ndarray:
+        return self.values != "" if self.values.dtype == object else ~np.isnan(self.values)
 
     def terms(self, students: np.ndarray, weight: np.ndarray) -> dict[str, np.ndarray]:
         """Its regressors for some students. The first category is the reference.
@@ -70,7 +73,7 @@ def read_variables(data: Assessment, covariates: Sequence[str], groups: Sequence
         if key not in grouping
     ]
     for variable in variables:
-        if pd.Series(variable.values).replace("", np.nan).isna().all():
+        if not variable.is_known.any():
             raise InputError(
                 f"'{variable.name}' is empty for every student here, so it cannot be a covariate or group."
             )
@@ -90,25 +93,13 @@ def _covariate(column: pd.Series) -> np.ndarray:
         return labels
     if np.isinf(values).any():
         raise InputError(f"The covariate '{column.name}' has an infinite value.")
-    if (code := _missing_code(values[~np.isnan(values)])) is not None:
+    if (code := missing_code(values)) is not None:
         raise InputError(
             f"The covariate '{column.name}' has the value {code:.0f}, far from all others, which looks like a code for "
             "missing. Empty those cells. If the numbers are labels, list the column under 'categorical'; if they are "
             "real, rescale it."
         )
     return values
-
-
-def _missing_code(values: np.ndarray) -> float | None:
-    """A usual code that lies past a wide gap, with nothing but such codes beyond it."""
-    for sign in (1, -1):
-        distinct = np.unique(sign * values)[::-1]
-        for value, below in pairwise(distinct):
-            if value not in MISSING_CODES:
-                break
-            if value - below > max(CODE_GAP * values[sign * values <= below].std(), 2) and below > distinct[-1]:
-                return sign * value
-    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +126,9 @@ class Regression:
         names: list[str] = []
         spreads, in_sd, notes = [], [True], []
         for variable in variables:
-            for name, values in variable.terms(students, weight).items():
+            own_terms = variable.terms(students, weight)
+            with_own_sd = _with_own_sd(own_terms) if variable.is_group else []
+            for name, values in own_terms.items():
                 centred = values - share @ values
                 spread = np.sqrt(share @ centred**2)
                 rest = np.sqrt(share) * centred
@@ -158,7 +151,7 @@ class Regression:
                 kept.append(centred / spread)
                 names.append(name)
                 spreads.append(spread)
-                in_sd.append(variable.is_group and int(np.count_nonzero(values)) >= LEAST_FOR_OWN_SD)
+                in_sd.append(name in with_own_sd)
         terms = np.column_stack(kept)
         prior = distinct_rows(terms) if names else np.zeros(len(students), np.int64)
         sd_names = tuple(compress(names, in_sd[1:]))
@@ -167,6 +160,15 @@ class Regression:
     @property
     def terms(self) -> np.ndarray:
         return np.hstack([self.for_mean, self.for_sd])
+
+
+def _with_own_sd(dummies: dict[str, np.ndarray]) -> list[str]:
+    """Small categories share the reference's SD. If they are few even together, they share the largest one's."""
+    sizes = {name: int(np.count_nonzero(values)) for name, values in dummies.items()}
+    large = sorted((name for name in sizes if sizes[name] >= LEAST_FOR_OWN_SD), key=sizes.__getitem__)
+    if large and len(dummies[large[0]]) - sum(sizes[name] for name in large) < LEAST_FOR_OWN_SD:
+        return large[:-1]
+    return large
 
 
 def regression_notes(regressions: Sequence[Regression], countries: Sequence[str] | np.ndarray) -> list[str]:

@@ -54,7 +54,7 @@ def generalised(pool: Pool, name: str, *pairs: np.ndarray) -> pd.DataFrame:
 
 def _widened(pool: Pool, name: str, draws: np.ndarray) -> np.ndarray:
     """Draws whose central 95% is as wide as a t interval, which allows for a variance from few schools or units."""
-    centre, df = draws.mean(axis=0), np.nan_to_num(pool.weights @ pool.spread(name).df, nan=np.inf)
+    centre, df = draws.mean(axis=0), np.nan_to_num(1 / (pool.weights @ (1 / pool.spread(name).df)), nan=np.inf)
     return centre + (draws - centre) * stdtrit(df, 0.975) / ndtri(0.975)
 
 

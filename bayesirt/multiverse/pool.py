@@ -125,12 +125,11 @@ class Pool:
                 within.append(scaled.T @ scaled + link.T @ link)
             gaps = (own - composite for own in self.values("deviations", name))
             chance = reduce(np.add, (weight * (gap.T @ gap) for weight, gap in zip(self.weights, gaps, strict=True)))
-            estimate, df = (
-                self.statistic(name, "estimate"),
-                self.statistic(name, "generalised_df" if self.with_link else "df"),
-            )
+            prefix = "generalised_" if self.with_link else ""
+            estimate, df, own_df = (self.statistic(name, key) for key in ("estimate", f"{prefix}df", f"{prefix}own_df"))
+            own_df = np.where(np.isnan(own_df), df, own_df)
             self._spreads[name] = Spread(
-                self.weights, estimate, df, np.array(within), composite.T @ composite, chance, self.empty(name)
+                self.weights, estimate, df, own_df, np.array(within), composite.T @ composite, chance, self.empty(name)
             )
         return self._spreads[name]
 
@@ -171,7 +170,10 @@ class Pool:
             dims = list(self.labels(name))
             shape = [len(self._labels[dim]) for dim in dims]
             pooled = table[["composite", "total_se", "lower", "upper"]].T
-            summary = np.vstack([pooled, self.weights @ self.spread(name).df, self.empty(name)])
+            spread = self.spread(name)
+            # Widths add, and a t interval's grows with 1 / df.
+            df, own_df = (1 / (self.weights @ (1 / values)) for values in (spread.df, spread.own_df))
+            summary = np.vstack([pooled, df, own_df, self.empty(name)])
             groups["posterior"][name] = (
                 ("chain", "draw", *dims),
                 self.draws(name)[order].reshape(4, -1, *shape),
@@ -185,7 +187,7 @@ class Pool:
                 "posterior": xr.Dataset(groups["posterior"], numbering),
                 "sample_stats": xr.Dataset({"specification": (("chain", "draw"), source[order])}, numbering),
                 "summary": xr.Dataset(
-                    groups["summary"], {"statistic": ["estimate", "se", "lower", "upper", "df", "empty"]}
+                    groups["summary"], {"statistic": ["estimate", "se", "lower", "upper", "df", "own_df", "empty"]}
                 ),
                 "deviations": xr.Dataset(groups["deviations"]),
             }

@@ -19,6 +19,7 @@ class Spread(NamedTuple):
     weights: np.ndarray  # spec, summing to 1
     estimate: np.ndarray  # spec, figure
     df: np.ndarray  # spec, figure
+    own_df: np.ndarray  # spec, figure: without the other countries' samples
     within: np.ndarray  # spec, figure, figure: each specification's own covariance
     sampling: np.ndarray  # figure, figure: the composite's sampling covariance
     chance: np.ndarray  # figure, figure: the mean sampling covariance of specification less composite
@@ -84,7 +85,7 @@ class Spread(NamedTuple):
         Each variance counts as 1 / (df + 1), as a mean of so many schools has it. With the estimated ones, a variance
         that came out too small would raise the degrees of freedom too.
         """
-        df, other_df = (np.nan_to_num(self.df[:, figures], nan=MOST_DF) for figures in (first, second))
+        df, other_df = (np.nan_to_num(self.own_df[:, figures], nan=MOST_DF) for figures in (first, second))
         product = self.within[:, first, first] * self.within[:, second, second]
         shared = self.within[:, first, second] ** 2 / np.maximum(product, 1e-100)
         one, other = 1 / (df + 1), 1 / (other_df + 1)

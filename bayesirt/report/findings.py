@@ -155,6 +155,7 @@ def health_findings(results: Stored) -> list[str]:
 def trend_findings(results: TrendResults) -> list[str]:
     """For the run's first method: which changes are significant, and where the choice of trend decides that."""
     table, method, sentences = results.table("significance"), results.plan.methods[0], []
+    table = table.dropna(subset="p") if len(table) else table
     for (domain, earlier, later), own in (
         table[table["method"] == method].groupby(["domain", "from", "to"]) if len(table) else ()
     ):

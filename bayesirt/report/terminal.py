@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from bayesirt.errors import listing
 from bayesirt.multiverse.results import Results, Stored
 from bayesirt.report.findings import (
     calibration_findings,
@@ -98,12 +99,18 @@ def show_results(results: Results) -> None:
     show_ending(results)
 
 
+def _with_error(estimate: float, error: float) -> str:
+    return "" if pd.isna(estimate) else f"{estimate:.1f}" if pd.isna(error) else f"{estimate:.1f} ({error:.1f})"
+
+
 def show_trends(results: TrendResults) -> None:
     say(*results.manifest["data"], "")
     for key, table in results.trends().groupby(["method", "domain"], sort=False):
-        cells = table.assign(cell=[f"{row.estimate:.1f} ({row.total_se:.1f})" for row in table.itertuples()])
+        cells = table.assign(cell=list(map(_with_error, table["estimate"], table["total_se"])))
         wide = cells.pivot(index=["country", "from", "to"], columns="trend", values="cell")[table["trend"].unique()]
         title = f"Trends in points (total error) by {' '.join(key).strip()}{' (simulated data)' if results.simulated else ''}"
         show_table(wide.reset_index(), title)
+        for note, rows in table[table["note"] != ""].groupby("note") if "note" in table else ():
+            say(f"{listing(rows['country'].unique())}: {note}.")
     say(*trend_findings(results), "")
     show_ending(results)

@@ -58,7 +58,7 @@ def _check_domain(data: Assessment, study: Study, where: str) -> None:
             "dropping the answers that routed a student biases the rest."
         )
     for variable in read_variables(data, settings.covariates, data.settings.groups):
-        known = pd.Series(variable.values).replace("", None).notna().groupby(data.dataset["cycle"].values).any()
+        known = pd.Series(variable.is_known).groupby(data.dataset["cycle"].values).any()
         if not known.all():
             raise InputError(
                 f"'{variable.name}' is empty in the cycle {listing(known.index[~known])}{where}, so no trend can use it."

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy.linalg import block_diag
 
+from bayesirt.model.empty import Empty
 from bayesirt.model.few_schools import SmallSample, of_sd
 from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.problem import Sample
@@ -76,6 +77,10 @@ class Projection:
         self.contrasts = np.array([contrast for contrast, _ in rows_of.values()]).reshape(-1, len(cycles))
         self.chosen = np.array([terms for _, terms in rows_of.values()]).reshape(-1, len(names))
         self.loadings = self.contrasts @ self.means * self.chosen
+        self.lacks_covariate = np.zeros(len(self.labels), bool)
+        for covariate in covariates:
+            is_known = np.bincount(cycle, covariate.is_known[version.students[rows]], len(cycles)) > 0
+            self.lacks_covariate |= is_known.any() & self.contrasts[:, ~is_known].any(axis=1)
 
     def __call__(self, outcome: np.ndarray) -> np.ndarray:
         """The figures, for an outcome by student (first axis)."""
@@ -183,6 +188,12 @@ class MeanTrends(TrendFigures):
             *(np.pad(project(own.for_mean), ((0, 0), (0, own.for_sd.shape[1]))) for project, own in each)
         )
 
+    @cached_property
+    def empty(self) -> np.ndarray:
+        """A covariate that a country lacks in one cycle cannot be held constant: its effect would pass for the trend."""
+        lacks_covariate = np.concatenate([projection.lacks_covariate for projection in self.projections])
+        return np.where(lacks_covariate, Empty.NO_COVARIATE, super().empty)
+
     def raw(self, coefficients: np.ndarray) -> np.ndarray:
         return coefficients @ self._loadings.T
 
@@ -241,6 +252,11 @@ class SpreadTrends(TrendFigures):
     @property
     def labels(self) -> list[list[str]]:
         return [list(own) for own in self._contrasts]
+
+    @cached_property
+    def empty(self) -> np.ndarray:
+        weights = np.array([row for contrasts in self._contrasts for row in contrasts.values()])
+        return np.where(weights[:, np.tile(self.levels.is_extreme, 2)].any(axis=1), Empty.EXTREME_GROUP, super().empty)
 
     def _of_levels(self, raw: np.ndarray) -> np.ndarray:
         size = len(self.levels.populations)

@@ -15,7 +15,7 @@ from bayesirt.inference.sensitivity import Sensitivity
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.spec.trend import TrendSpec
 from bayesirt.trend.figures import Levels, TrendFigures
-from bayesirt.trend.labels import SEPARATOR
+from bayesirt.trend.labels import MISSING, OBSERVED, SEPARATOR
 from bayesirt.trend.scaling import Scalings, mean_slope
 
 
@@ -48,50 +48,69 @@ class LinkErrors:
 
         return in_threads(jackknife, range(len(self.fits)))
 
-    def _national(self) -> tuple[list[list[Jackknife]], int]:
+    def _drifts(self) -> list[Jackknife]:
+        """Of each country's own calibration, on the common scale."""
         scalings, panel = self.scalings, self.scalings.panel
         drifts = in_threads(lambda job: scalings.drift(*job), zip(panel.data.countries, scalings.national, strict=True))
-        fewest_units = min(len(drift.deviations) for drift in drifts)
         slopes = mean_slope([calibration.table for calibration in scalings.national])
-        is_mean = np.repeat([1.0, 0.0], len(panel.data.cycles))
-        means, sds = np.diag(is_mean), np.diag(1 - is_mean)
         # A national logit is as long as its slopes are steep; a log SD has no unit.
-        to_one_scale = [means * slope / slopes.mean() for slope in slopes]
-        if not panel.layout.curve.common_slope:
-            return [[drift.mapped(line + sds)] for drift, line in zip(drifts, to_one_scale, strict=True)], fewest_units
-        # A common slope links the SDs through every item, so each unit counts and not only those that both cycles gave.
-        each = zip(drifts, to_one_scale, self._without_each_unit(), strict=True)
-        return [[drift.mapped(line), misfit.mapped(sds)] for drift, line, misfit in each], fewest_units
+        units = (np.repeat([slope / slopes.mean(), 1], len(panel.data.cycles)) for slope in slopes)
+        return [drift.mapped(np.diag(unit)) for drift, unit in zip(drifts, units, strict=True)]
 
     @cached_property
     def _jackknives(self) -> tuple[list[list[Jackknife]], int]:
         """Each country's independent parts, and the fewest link units that one rests on."""
         scalings, panel = self.scalings, self.scalings.panel
+        common_slope = panel.layout.curve.common_slope
+        # A common slope links the SDs through every item, so there all units count, and not only the link's.
+        by_link = np.repeat([True, not common_slope], len(panel.data.cycles))
         if self.scaling.parameters == "national" or len(panel.data.countries) == 1:
-            return self._national()
-        # Parameters calibrated cycle by cycle absorb the drift that all countries share, so it is added.
-        shared = [scalings.drift("all countries", scalings.international)] if self.scaling.link == "linear" else []
-        parts = [[misfit, *shared] for misfit in self._without_each_unit()]
-        return parts, len(set(panel.version.units[0][panel.is_link]))
+            drifts = self._drifts()
+            parts = [[drift.mapped(np.diag(by_link))] for drift in drifts]
+            if common_slope:
+                for country, misfit in enumerate(self._without_each_unit()):
+                    parts[country].append(misfit.mapped(np.diag(~by_link)))
+            return parts, min(len(drift.deviations) for drift in drifts)
+        # The parameters absorb some or all of the drift that countries share, so their own calibration measures that.
+        shared, misfits = scalings.drift("all countries", scalings.international), self._without_each_unit()
+        has_cycle = self.levels.of_cycles.any(axis=2)
+        average = sum(misfit.deviations for misfit in misfits) / has_cycle.sum(axis=0) * by_link
+        parts = [
+            [misfit._replace(deviations=misfit.deviations - average * present), shared.mapped(np.diag(by_link))]
+            for misfit, present in zip(misfits, has_cycle, strict=True)
+        ]
+        return parts, len(shared.deviations)
 
     def add_to(self, estimate: Estimate, figures: TrendFigures) -> None:
         """The jackknife's link error, or for a mean the published value where the study gives one."""
-        (jackknives, units), panel = self._jackknives, self.scalings.panel
-        raw = self.levels.raw(self._coefficients)
-        by_levels = figures.by_levels(self.levels, raw)
-        blocks, is_published = [], []
+        panel = self.scalings.panel
+        labels = [label.split(SEPARATOR) for labels in figures.labels for label in labels]
+        published = np.array(
+            [
+                panel.settings.published_link_error(panel.data.domains[0], *span) if parameter == "mean" else None
+                for parameter, *span in labels
+            ],
+            float,
+        )
+        is_published = ~np.isnan(published)
+        variance, units = np.zeros((len(labels),) * 2), 0
+        # Covariates' parts have no link error, so published values may leave the jackknife nothing to do.
+        if any(
+            not (given or label[0].startswith((OBSERVED, MISSING)))
+            for given, label in zip(is_published, labels, strict=True)
+        ):
+            variance, units = self._variance(figures)
+        variance[is_published] = variance[:, is_published] = 0
+        estimate.other_variance = estimate.link_variance = variance + np.diag(np.nan_to_num(published) ** 2)
+        estimate.link_df = np.where(is_published, np.inf, max(units - 1, 1))
+        if not is_published.any():
+            estimate.diagnostics["link_units"] = units
+
+    def _variance(self, figures: TrendFigures) -> tuple[np.ndarray, int]:
+        (jackknives, units), raw = self._jackknives, self.levels.raw(self._coefficients)
+        by_levels, blocks = figures.by_levels(self.levels, raw), []
         for country, parts in enumerate(jackknives):
             by_cycles = by_levels[:, figures.of_country(country)].T @ self.levels.by_cycles(raw, country)
             deviations = np.vstack([part.mapped(by_cycles).net() for part in parts])
-            block = deviations.T @ deviations
-            for place, (parameter, *span) in enumerate(label.split(SEPARATOR) for label in figures.labels[country]):
-                value = panel.settings.published_link_error(panel.data.domains[0], *span)
-                is_published.append(parameter == "mean" and value is not None)
-                if parameter == "mean" and value is not None:
-                    block[place] = block[:, place] = 0
-                    block[place, place] = value**2
-            blocks.append(block)
-        estimate.other_variance = estimate.link_variance = block_diag(*blocks)
-        estimate.link_df = np.where(is_published, np.inf, max(units - 1, 1))
-        if not any(is_published):
-            estimate.diagnostics["link_units"] = max(units, 2)
+            blocks.append(deviations.T @ deviations)
+        return block_diag(*blocks), units

@@ -174,15 +174,17 @@ class Scalings:
     def _on_one_scale(self, stacks: list[np.ndarray]) -> list[np.ndarray]:
         """National scales share the mean difficulty, and the mean slope, of the items that all countries used."""
         tables = np.array([stack[0] for stack in stacks])
-        is_first = self.panel.first_column == np.arange(tables.shape[1])
-        common = (np.abs(tables[..., DIFFICULTY]) < EXTREME).all(axis=0) & is_first
-        if not common.any():
+        items = np.unique(self.panel.first_column)
+        # By country, item and column: an item has a column for each cycle, and a country may lack the earliest.
+        usable = (np.abs(tables[:, None, :, DIFFICULTY]) < EXTREME) & (self.panel.first_column == items[:, None])
+        common = usable.argmax(axis=2)[:, usable.any(axis=2).all(axis=0)]
+        if not common.size:
             raise FitError("No item was used by all countries, so their national scales cannot be set side by side.")
         # An error in these two would move all countries' scales alike, which no figure in points shows.
-        shared_slope, shared_difficulty = tables[:, common, :2].mean(axis=(0, 1))
+        shared_slope, shared_difficulty = np.take_along_axis(tables[..., :2], common[..., None], 1).mean(axis=(0, 1))
         moved = []
-        for stack in stacks:
-            slope, difficulty = stack[:, common, :2].mean(axis=1).T
+        for stack, columns in zip(stacks, common, strict=True):
+            slope, difficulty = stack[:, columns, :2].mean(axis=1).T
             unit = np.ones(len(stack)) if self.panel.layout.curve.common_slope else slope / shared_slope
             moved.append(rescaled(stack, (shared_difficulty - difficulty) * unit / slope, unit))
         return moved
@@ -194,11 +196,12 @@ class Scalings:
             calibration.seen & pd.Series(np.where(calibration.seen, panel.first_column, -1)).duplicated().to_numpy()
         )
         unit = panel.version.units[0]
-        unit = unit if len(set(unit[repeated])) > 1 else panel.first_column
+        unit = unit if unit.any() else panel.first_column  # one unit for the whole test says nothing of its parts
         units = np.unique(unit[repeated])
         if len(units) < 2:
             raise FitError(
-                f"A link error needs at least two link items, and {name} has {listing(panel.version.item_names[repeated])}."
+                f"A link error needs link items in at least two units, and {name} has only "
+                f"{listing(panel.version.item_names[repeated])}."
             )
         cycles = [f"{CYCLE}={cycle}" for cycle in panel.data.cycles]
         to_levels = np.zeros((2, len(cycles), len(fit.at.point)))

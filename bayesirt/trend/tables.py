@@ -9,6 +9,7 @@ from scipy.special import stdtr
 
 from bayesirt.data.assessment import Part
 from bayesirt.model.empty import in_words
+from bayesirt.multiverse.comparisons import present
 from bayesirt.multiverse.store import Key
 from bayesirt.multiverse.tables import Fits, diagnostics, stacked, with_keys
 from bayesirt.spec.trend import SPREAD
@@ -44,7 +45,8 @@ def figure_table(fit: xr.DataTree) -> pd.DataFrame:
         [summary["country"].values, summary["figure"].values], names=["country", "figure"]
     )
     table = pd.DataFrame(summary.values.reshape(len(summary), -1).T, index, summary["statistic"].values)
-    table = _with_spans(table.dropna(subset="estimate").reset_index()).rename(columns={"se": "total_se"})
+    table = table[table["estimate"].notna() | (table["empty"] > 0)]
+    table = _with_spans(table.reset_index()).rename(columns={"se": "total_se"})
     table["se"] = np.sqrt(np.maximum(table["total_se"] ** 2 - table["link_error"].fillna(0) ** 2, 0))
     unit = fit.attrs["points_per_logit"]
     return table.assign(logits=table["estimate"] / unit, se_logits=table["se"] / unit, note=in_words(table["empty"]))
@@ -86,8 +88,7 @@ def _split(conditional: pd.DataFrame, marginal: pd.DataFrame) -> pd.DataFrame:
     )
     both, one = (table[table["parameter"] == "mean"].set_index(SPAN)["estimate"] for table in (conditional, marginal))
     rest = (
-        (both - one)
-        .sub(parts.groupby(SPAN)["estimate"].sum(), fill_value=0)
+        (both - one - parts.groupby(SPAN)["estimate"].sum().reindex(both.index, fill_value=0))
         .reset_index()
         .assign(covariate="", part="remainder")
     )
@@ -129,7 +130,7 @@ def trend_tables(plan: TrendPlan, fits: Fits) -> dict[str, pd.DataFrame]:
                     add("covariate_split", _split(table, named[marginal]), method, domain, trend=name)
             for adjustment in (*plan.adjustments, SPREAD):
                 if pool := plan.pool(method, domain, adjustment, fits.__getitem__):
-                    pooled = _with_spans(pool.describe("trend").dropna(subset="composite"))
+                    pooled = _with_spans(present(pool.describe("trend")))
                     add(
                         "trend_summary",
                         pooled[~pooled["parameter"].str.startswith((OBSERVED, MISSING))],

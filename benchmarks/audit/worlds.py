@@ -153,4 +153,5 @@ WORLDS = {
     "random-dif-modelled": World(dif=0.3, redrawn=True, multiverse={"dif": "random"}),
     "changing-sd": World(schools=50, later_sd=1.2, skew=0.15, dif=0.2, background=True, zones=True),
     "drift": World(schools=50, later_sd=1.1, dif=0.2, drift=0.15, redrawn=True, background=True),
+    "random-dif-booklets": World(dif=0.3, redrawn=True, booklets_by_country=True),
 }

@@ -1,0 +1,52 @@
+"""Categories whose students all have a zero score, or all a perfect one. No finite effect fits them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.errors import FitError
+from bayesirt.model.regression import Variable
+from bayesirt.model.version import Version
+
+# Joined to the largest category, more students than this, with more than this share of the country's weight, would move its mean.
+MOST_JOINED, MOST_JOINED_SHARE = 4, 0.005
+
+
+def is_extreme(version: Version, rows: np.ndarray) -> bool:
+    """Whether some students' answers are all wrong, or all right."""
+
+    def holds(scores: np.ndarray) -> bool:
+        return bool((scores <= 0).all() or ((scores < 0) | (scores == version.top_score)).all())
+
+    return holds(version.scores[rows[:20]]) and holds(version.scores[rows])  # the first few nearly always settle it
+
+
+def without_extreme_categories(variable: Variable, version: Version, country: int) -> tuple[Variable, list[str]]:
+    """The variable with such categories of one country joined to its largest one, and a note on each."""
+    rows = version.rows[country]
+    students, weight = version.students[rows], version.weight[rows]
+    values = variable.values[students]
+    is_numeric = values.dtype != object and not np.isin(np.nan_to_num(values), (0, 1)).all()
+    # A number's only category with an effect of its own is the missing one.
+    values = np.where(np.isnan(values), np.nan, np.nanmedian(values)) if is_numeric else values
+    category, labels = pd.factorize(values, use_na_sentinel=False)
+    totals = np.bincount(category, weight)
+    largest, notes = totals.argmax(), []
+    for place, label in enumerate(labels):
+        members = np.flatnonzero(category == place)
+        if len(labels) == 1 or not is_extreme(version, rows[members]):
+            continue
+        name = f"'{variable.name}' missing" if pd.isna(label) or label == "" else f"'{variable.name}' = {label}"
+        if place == largest or (len(members) > MOST_JOINED and totals[place] > MOST_JOINED_SHARE * totals.sum()):
+            raise FitError(
+                f"All {len(members)} students with {name} in {version.data.countries[country]} have a zero score, or "
+                "all a perfect one, so no model can place them. Check that they took the test, or merge the category."
+            )
+        joined = variable.values.copy()
+        joined[students[members]] = labels[largest]
+        variable = replace(variable, values=joined)
+        notes.append(
+            f"the students with {name} have only zero or only perfect scores, so they get no effect of their own"
+        )
+    return variable, notes
