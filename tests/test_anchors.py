@@ -95,3 +95,15 @@ def test_a_study_and_a_fit_refuse_before_fitting():
         check_study(bi.Study(data, bi.Multiverse(model=["3PL", "2PL"]), options))
     with pytest.raises(bi.InputError, match="'guessing', which the 2PL"):
         ml(data, **dict(options))
+
+
+def test_a_fixed_item_keeps_a_top_score_that_only_late_positions_reach():
+    frame = small_frame().assign(booklet=lambda frame: frame.index % 2)
+    frame["Q1"] += frame["Q2"] * frame["Q1"] * frame["booklet"]
+    booklets = pd.DataFrame(
+        [(booklet, f"Q{item}", 1 + 3 * (booklet and item == 1)) for booklet in (0, 1) for item in range(1, 9)],
+        columns=["booklet", "item", "position"],
+    )
+    data = read(frame, booklet="booklet", booklet_table=booklets)
+    tree = ml(data, bi.Spec(dif="none", positions="1-2"), fixed_items={"Q1": PARTIAL, "Q3": BINARY})
+    assert tree["items"]["parameters"].sel(statistic="estimate", item="Q1", parameter="step1") == PARTIAL["step1"]

@@ -359,3 +359,11 @@ def test_a_trends_se_holds_the_item_parameters_error_and_its_link_error_does_not
     np.testing.assert_allclose(ratio["se"], ratio["estimate"], rtol=0.2)
     # Nothing drifts, so only the floor at 0 keeps the link error from adding nothing.
     assert (table["total_se"] / table["se"])[table["parameter"] == "mean"].mean() < 1.1
+
+
+def test_the_design_correction_leaves_every_estimate_where_the_posterior_has_it():
+    tree = bi.fit(World(countries=3, schools=16, background=True).study(0).data, NO_DIF, "advi", covariates=["ses"])
+    for name in ("country_mean", "country_sd", "group_sd", "coefficient"):
+        uncorrected = tree["posterior_raw"][name].mean(["chain", "draw"])
+        np.testing.assert_allclose(statistic(tree, name, "estimate"), uncorrected, atol=1e-6)
+        np.testing.assert_allclose(tree["posterior"][name].mean(["chain", "draw"]), uncorrected, atol=1e-6)

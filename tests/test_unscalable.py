@@ -60,6 +60,9 @@ def test_two_items_with_an_ordinary_correlation_keep_their_scale():
         (9, "omitted or not reached"),
         ([0, 1] * 6, "do not vary"),
         (CHANCE, "reliability is 0.[01]"),
+        (1 - FRAME.query("cnt == 'BAD'")[ITEMS].to_numpy(), "reversed key"),
+        (CHANCE * (np.arange(240) % 3 > 0)[:, None], "no easier there"),
+        (FRAME.query("cnt == 'CAN'")[ITEMS].to_numpy() * (np.arange(240) % 5 == 0)[:, None], "not tested"),
         # Half of the students stop early. Scored as wrong, that would pass for a scale.
         (np.where((np.arange(240) % 2 == 0)[:, None] & (np.arange(12) > 2), 9, CHANCE), "reliability"),
     ],

@@ -22,9 +22,8 @@ def is_extreme(version: Version, rows: np.ndarray) -> bool:
     return holds(version.scores[rows[:20]]) and holds(version.scores[rows])  # the first few nearly always settle it
 
 
-def without_extreme_categories(variable: Variable, version: Version, country: int) -> tuple[Variable, list[str]]:
-    """The variable with such categories of one country joined to its largest one, and a note on each."""
-    rows = version.rows[country]
+def without_extreme_categories(variable: Variable, version: Version, rows: np.ndarray) -> tuple[Variable, list[str]]:
+    """The variable with such categories joined to the largest one, in one country and cycle; and a note on each."""
     students, weight = version.students[rows], version.weight[rows]
     values = variable.values[students]
     is_numeric = values.dtype != object and not np.isin(np.nan_to_num(values), (0, 1)).all()
@@ -37,10 +36,14 @@ def without_extreme_categories(variable: Variable, version: Version, country: in
         members = np.flatnonzero(category == place)
         if len(labels) == 1 or not is_extreme(version, rows[members]):
             continue
-        name = f"'{variable.name}' missing" if pd.isna(label) or label == "" else f"'{variable.name}' = {label}"
+        name = (
+            f"'{variable.name}' missing"
+            if pd.isna(label) or label == ""
+            else f"'{variable.name}' = {label}".expandtabs(1)
+        )
         if place == largest or (len(members) > MOST_JOINED and totals[place] > MOST_JOINED_SHARE * totals.sum()):
             raise FitError(
-                f"All {len(members)} students with {name} in {version.data.countries[country]} have a zero score, or "
+                f"All {len(members)} students with {name} in {version.data.countries[version.country[rows[0]]]} have a zero score, or "
                 "all a perfect one, so no model can place them. Check that they took the test, or merge the category."
             )
         joined = variable.values.copy()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -32,15 +33,16 @@ class Sample:
 
     @cached_property
     def regressions(self) -> list[Regression]:
-        version, regressions = self.version, []
-        for country, rows in enumerate(version.rows):
-            checked = [without_extreme_categories(variable, version, country) for variable in self.variables]
-            regression = Regression.of(
-                [variable for variable, _ in checked], version.students[rows], version.weight[rows]
-            )
-            notes = [note for _, notes in checked for note in notes]
-            regressions.append(replace(regression, notes=(*notes, *regression.notes)))
-        return regressions
+        return [self._regression(rows) for rows in self.version.rows]
+
+    def _regression(self, rows: np.ndarray) -> Regression:
+        version, variables, notes = self.version, list(self.variables), []
+        cycle = version.cycle[rows]
+        for place, index in product(range(len(variables)), np.unique(cycle)):
+            variables[place], joined = without_extreme_categories(variables[place], version, rows[cycle == index])
+            notes += joined
+        regression = Regression.of(variables, version.students[rows], version.weight[rows])
+        return replace(regression, notes=(*notes, *regression.notes))
 
     @cached_property
     def figures(self) -> Figures:

@@ -15,7 +15,7 @@ from bayesirt.data.missing_codes import missing_code
 from bayesirt.errors import InputError, listing
 
 MOST_CATEGORIES = 100
-# The SD of a smaller group can collapse to 0, so such a group shares the reference group's residual SD.
+# The SD of a smaller group can collapse to 0, so such a group shares another's residual SD.
 LEAST_FOR_OWN_SD = 30
 # The share of a term's SD that the earlier terms leave unexplained. Under the first it is left out; under the second, named.
 COLLINEAR, NEARLY_COLLINEAR = 0.01, 0.1
@@ -126,9 +126,7 @@ class Regression:
         names: list[str] = []
         spreads, in_sd, notes = [], [True], []
         for variable in variables:
-            own_terms = variable.terms(students, weight)
-            with_own_sd = _with_own_sd(own_terms) if variable.is_group else []
-            for name, values in own_terms.items():
+            for name, values in variable.terms(students, weight).items():
                 centred = values - share @ values
                 spread = np.sqrt(share @ centred**2)
                 rest = np.sqrt(share) * centred
@@ -148,10 +146,10 @@ class Regression:
                     if unexplained < COLLINEAR:
                         continue
                 basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
+                in_sd.append(variable.is_group and _may_have_own_sd(values, list(compress(kept, in_sd))))
                 kept.append(centred / spread)
                 names.append(name)
                 spreads.append(spread)
-                in_sd.append(name in with_own_sd)
         terms = np.column_stack(kept)
         prior = distinct_rows(terms) if names else np.zeros(len(students), np.int64)
         sd_names = tuple(compress(names, in_sd[1:]))
@@ -162,13 +160,14 @@ class Regression:
         return np.hstack([self.for_mean, self.for_sd])
 
 
-def _with_own_sd(dummies: dict[str, np.ndarray]) -> list[str]:
-    """Small categories share the reference's SD. If they are few even together, they share the largest one's."""
-    sizes = {name: int(np.count_nonzero(values)) for name, values in dummies.items()}
-    large = sorted((name for name in sizes if sizes[name] >= LEAST_FOR_OWN_SD), key=sizes.__getitem__)
-    if large and len(dummies[large[0]]) - sum(sizes[name] for name in large) < LEAST_FOR_OWN_SD:
-        return large[:-1]
-    return large
+def _may_have_own_sd(dummy: np.ndarray, earlier: list[np.ndarray]) -> bool:
+    """Not for a small group, nor for a large one that would leave a small one, such as the reference, on its own.
+
+    A term that singles out m students adds about 1 / m to the leverage of each.
+    """
+    terms = np.column_stack(earlier)
+    squares = (dummy - terms @ np.linalg.solve(terms.T @ terms, terms.T @ dummy)) ** 2
+    return bool(np.count_nonzero(dummy) >= LEAST_FOR_OWN_SD and squares.max() <= squares.sum() / LEAST_FOR_OWN_SD)
 
 
 def regression_notes(regressions: Sequence[Regression], countries: Sequence[str] | np.ndarray) -> list[str]:

@@ -6,7 +6,7 @@ A test fails if a table has such a column that is not listed here.
 import re
 from typing import Literal, NamedTuple
 
-ERROR_COLUMN = re.compile(r"(^|_)(se|lower|upper|error)(_|$)")
+ERROR_COLUMN = re.compile(r"(^|_)(d?se|lower|upper|error)(_|$)")
 
 
 class Claim(NamedTuple):
@@ -79,6 +79,8 @@ CLAIMS = [
     *_single("percentiles"),
     *_single("shares_above"),
     Claim("describe_values", "estimate", ("se",)),
+    Claim("predictive_weights", "elpd", ("se",)),
+    Claim("predictive_weights", "elpd_diff", ("dse",)),
     *_trend("trends"),
     *_trend("trend_estimates"),
     *_pooled("trend_summary", "total_se_net", about="domain"),

@@ -68,7 +68,26 @@ def tables_of(world: World, methods: Sequence[str], seed: int) -> Tables:
         tables[name] = pd.concat(table(tree).assign(method=method) for method, tree in references.items())
     if world.matched:
         tables["describe_values"] = bi.describe_values(study.data, "PV*", [10]).assign(method="ml")
+    if world.compared and "advi" in methods:
+        tables["predictive_weights"] = _compared(study, seed).assign(method="advi")
     return tables
+
+
+def _compared(study: bi.Study, seed: int) -> pd.DataFrame:
+    """By student, and with the half of the penalty that estimating costs put back, so that any sample size has one truth."""
+    trees = {
+        model: bi.fit(study.data, bi.Spec(model=model, dif="none"), "advi", seed, threads=1)
+        for model in study.multiverse.model
+    }
+    table, students = bi.predictive_weights(trees), study.data.dataset.sizes["student"]
+    elpd = table["elpd"] + table["p"] / 2
+    columns = {
+        "elpd": elpd,
+        "se": table["se"],
+        "elpd_diff": elpd - elpd.iloc[0],
+        "dse": table["dse"].replace(0, np.nan),
+    }
+    return (pd.DataFrame(columns) / students).reset_index(names="model")
 
 
 def large_sample(world: World, students: int) -> Tables:

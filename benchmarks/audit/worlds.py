@@ -21,7 +21,7 @@ class World:
 
     `dif` and `drift` are SDs in logits, half between units and half within. With `redrawn` they change from sample to
     sample, so that claims about the domain can be judged; otherwise they are part of the world. With `mirrored`, an odd
-    seed has the effects of the seed before it with their signs turned.
+    seed has the effects of the seed before it with their signs turned. `compared` adds the predictive weights.
     """
 
     countries: int = 10
@@ -37,6 +37,7 @@ class World:
     zones: bool = False
     matched: bool = False
     background: bool = False
+    compared: bool = False
     later_sd: float | None = None
     multiverse: dict[str, Any] = field(default_factory=dict)
     trend: dict[str, Any] = field(default_factory=dict)
@@ -145,7 +146,7 @@ class World:
 
 WORLDS = {
     "skewed-guessing": World(skew=0.25, guessing=0.2, zones=True, matched=True, background=True, multiverse=TWO_CURVES),
-    "fixed-dif": World(dif=0.3, multiverse=TWO_CURVES),
+    "fixed-dif": World(dif=0.3, compared=True, multiverse=TWO_CURVES),
     "booklets-by-country": World(booklets_by_country=True, skew=0.15, zones=True),
     "uneven-weights": World(weight_cv=0.8, background=True),
     "few-schools": World(schools=16, background=True),
