@@ -140,7 +140,7 @@ def test_without_its_effects_the_twin_is_recovered():
 def test_a_country_with_every_item_flagged_fails_by_name():
     frame = small_frame(students=600)
     odd = frame["cnt"] == "NA"
-    frame.loc[odd, "Q1":"Q8"] = frame.loc[odd, "Q1":"Q8"].to_numpy()[:, ::-1]
+    frame.loc[odd, "Q1":"Q8"] = frame.loc[odd, "Q1":"Q8"].to_numpy()[:, [2, 3, 0, 1, 6, 7, 4, 5]]
     with pytest.raises(bi.FitError, match=r"No item links .*NA"):
         ml(read(frame), bi.Spec(dif="rmsd:0.02"))
 

@@ -80,8 +80,15 @@ def test_a_country_that_shares_few_units_has_the_link_error_of_refits_without_ea
 @pytest.mark.parametrize("shared_units", [1, 2])
 def test_under_three_linking_units_give_no_link_error(shared_units):
     frame, items = overlapping(shared_units, students=500)
-    assert np.isnan(mean_statistic(frame, items, "generalised_se")).all()
-    assert (mean_statistic(frame, items, "empty") == 1).all()
+    # One unit leaves the scale itself without a link error, and two leave only the country that they link.
+    is_empty = [shared_units == 1] * 3 + [True]
+    assert np.isnan(mean_statistic(frame, items, "generalised_se")).tolist() == is_empty
+    assert (mean_statistic(frame, items, "empty") == 1).tolist() == is_empty
+    data = bi.Assessment.from_frame(frame, country="cnt", item_table=items)
+    results = bi.run(bi.Study(data, bi.Multiverse(dif="none")), ["ml"], workers=1, progress=False)
+    for table in (results.summary(), results.ranks()):
+        assert table.query("parameter == 'mean'")["generalised_lower"].isna().tolist() == is_empty
+    assert results.differences()["lower"].notna().all()
 
 
 def test_random_dif_by_ml_fails_on_one_linking_unit():

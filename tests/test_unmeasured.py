@@ -52,9 +52,18 @@ def test_a_missing_covariate_of_one_zero_scorer_gets_no_effect():
     assert "'escs' missing have only zero" in lacking.attrs["notes"]
 
 
-def test_a_large_group_of_zero_scores_fails_by_name():
-    with pytest.raises(bi.FitError, match="All 40 students with 'kind' = z in AUT"):
-        ml(read(with_group("z", np.arange(40) * 12, 0), groups=["kind"]))
+def test_a_group_of_zero_scores_that_would_move_another_fails_by_name():
+    with pytest.raises(bi.FitError, match="All 8 students with 'kind' = z in AUT"):
+        ml(read(with_group("z", np.arange(8) * 12, 0), groups=["kind"]))
+
+
+@pytest.mark.parametrize("method", ["ml", "advi"])
+def test_a_group_at_the_floor_has_a_wide_error_and_no_sd(method):
+    scores = np.eye(40, 12, dtype=int) * (np.arange(12) < 8)  # 8 of its 40 students have one point
+    data = read(with_group("z", np.arange(40) * 12, scores), groups=["kind"])
+    summary = bi.fit(data, bi.Spec(dif="none"), method)["summary"].to_dataset().sel(country="AUT", group="kind=z")
+    assert np.isnan(summary["group_sd"].sel(statistic="estimate"))
+    assert summary["group_mean"].sel(statistic="se") > 15
 
 
 def test_a_country_of_three_schools_does_not_widen_the_others_difference():
@@ -63,9 +72,10 @@ def test_a_country_of_three_schools_does_not_widen_the_others_difference():
     assert (row["upper"] - row["estimate"]) / row["se"] == pytest.approx(1.99, abs=0.02)  # t with two samples of 50
 
 
-def test_a_code_for_missing_is_no_plausible_value():
-    frame = FRAME.assign(PV1=(500 + 90 * FRAME["escs"]).mask(FRAME.index % 50 == 0, 9997))
-    with pytest.raises(bi.InputError, match=r"PV1.*9997"):
+@pytest.mark.parametrize("code", [9997, 999, -9])
+def test_a_code_for_missing_is_no_plausible_value(code):
+    frame = FRAME.assign(PV1=(500 + 90 * FRAME["escs"]).mask(FRAME.index % 50 == 0, code))
+    with pytest.raises(bi.InputError, match=f"PV1.*{code}"):
         ml(read(frame), scale={"match": "PV1"})
 
 
@@ -96,7 +106,7 @@ def test_a_conditional_trend_is_empty_where_a_country_lacks_a_covariate(covariat
 
 
 def test_a_gap_trend_of_a_group_of_extreme_scores_is_empty():
-    frame = cycles(2000, 2003).assign(kind=lambda frame: np.where(frame.index % 60 == 0, "rare", "usual"))
+    frame = cycles(2000, 2003).assign(kind=lambda frame: np.where(frame.index % 80 == 0, "rare", "usual"))
     frame.loc[(frame["kind"] == "rare") & (frame["cnt"] == "BEL") & (frame["year"] == 2003), ITEMS] = 0
     gaps = run_trends(frame, groups=["kind"]).table("trend_estimates").query("parameter.str.startswith('gap')")
     assert (gaps["estimate"].isna() == (gaps["country"] == "BEL")).all() and len(gaps) == 6

@@ -45,6 +45,14 @@ def test_a_sparse_design_keeps_its_scale():
     assert data.score_statistics["AUT", ""].reliability < 0.5 and not unscalable_countries(data)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_equally_hard_items_are_no_disagreement(seed):
+    rng = np.random.default_rng(seed)
+    right = rng.logistic(size=(1000, 100)) < rng.normal(size=(1000, 1))
+    frame = pd.DataFrame(right * 1).add_prefix("Q").assign(cnt=np.arange(1000) % 2)
+    assert not unscalable_countries(bi.Assessment.from_frame(frame, country="cnt", items="Q*"))
+
+
 def test_two_items_with_an_ordinary_correlation_keep_their_scale():
     answers = [[0, 0]] * 57 + [[1, 1]] * 57 + [[0, 1]] * 43 + [[1, 0]] * 43
     data = bi.Assessment.from_frame(pd.DataFrame(answers, columns=["Q1", "Q2"]), items="Q*")

@@ -21,6 +21,8 @@ LEAST_RELIABILITY, LEAST_Z, LEAST_CORRELATION = 0.3, 3.0, 0.02
 ORDINARY_CORRELATION = 0.1
 # The slope of a country's item logits on the others' is near 1, and well above this even where most students guess.
 LEAST_AGREEMENT, LEAST_ITEMS = 0.3, 8
+# Where the items are about equally hard, their order says nothing.
+LEAST_DIFFICULTY_SD = 0.5
 
 
 class Unscalable(NamedTuple):
@@ -38,7 +40,7 @@ def unscalable_countries(data: Assessment, part: Part | None = None) -> list[Uns
     facility = pd.DataFrame({sample: data.score_statistics[sample].facility for sample in causes if not causes[sample]})
     for (country, cycle), cause in causes.items():
         others = [sample for sample in facility if sample[0] != country and sample[1] == cycle]
-        if others and not cause:
+        if others and not cause and not data.is_adaptive:
             cause = _disagreement(facility[country, cycle], facility[others].median(axis=1))
         if cause:
             where = f"{data.domains[0]} {cycle}".strip()
@@ -70,11 +72,11 @@ def _cause(statistics: ScoreStatistics) -> str | None:
 def _disagreement(facility: pd.Series, elsewhere: pd.Series) -> str | None:
     """Answers can be consistent and yet be no measure of the same thing, as when right and wrong are swapped."""
     both = logit(pd.concat([elsewhere, facility], axis=1).dropna().clip(0.01, 0.99).to_numpy())
-    if len(both) < LEAST_ITEMS or np.ptp(both[:, 0]) < 1e-3:
+    if len(both) < LEAST_ITEMS or both[:, 0].std() < LEAST_DIFFICULTY_SD:
         return None
     (slope, _), covariance = np.polyfit(both[:, 0], both[:, 1], 1, cov=True)
     if slope + LEAST_Z * np.sqrt(covariance[0, 0]) < LEAST_AGREEMENT:
-        return "the items that are easy in the other countries are no easier there, as with a wrong or reversed key"
+        return "items that are easy elsewhere are no easier there, as with guessing, or a reversed key on either side"
     return None
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.design import Replicates, variance_factor
-from bayesirt.data.missing_codes import missing_code
+from bayesirt.data.missing_codes import MISSING_CODES, missing_code
 from bayesirt.errors import InputError
 
 
@@ -24,13 +24,22 @@ def _statistics(values: np.ndarray, weights: np.ndarray, percentiles: Sequence[f
     )
 
 
+def _repeated_code(values: np.ndarray) -> float | None:
+    """A code such as 999 is no outlier on a scale of points, but drawn values do not pile up at their extreme."""
+    known = values[~np.isnan(values)]
+    for end in (known.min(initial=0), known.max(initial=0)):
+        if abs(end) in MISSING_CODES and np.count_nonzero(known == end) > 2:
+            return end
+    return None
+
+
 def read_values(data: Assessment, names: Sequence[str]) -> np.ndarray:
     """By student and plausible value. Cycles differ in their number of values, so an empty column is left out."""
     values = np.column_stack([columns.numbers(data.background[name]) for name in names])
     for name, column in zip(names, values.T, strict=True):
-        if (code := missing_code(column)) is not None:
+        if (code := missing_code(column) or _repeated_code(column)) is not None:
             raise InputError(
-                f"The plausible value '{name}' has the value {code:.0f}, far from all others, which looks like a code "
+                f"The plausible value '{name}' has the value {code:.0f}, beyond all others, which looks like a code "
                 "for missing. Empty those cells."
             )
     is_given = np.isfinite(values).any(axis=0)

@@ -57,6 +57,8 @@ class Estimate:
         The part of the figures' covariance that comes from the choice of items, where the SE holds it.
     link_deviations
         Where it does not: the link error by unit of items, whose sum of squares is its variance.
+    link_df
+        The link error's degrees of freedom; NaN where too few units tell its size.
     other_variance
         Covariance that neither the deviations nor the draws hold.
     draws, uncorrected, drawn_error

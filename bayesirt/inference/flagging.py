@@ -118,7 +118,7 @@ class Flags:
             sensitivity = Sensitivity(problem.version, country, fit.likelihood, fit.at.point, unflagged, np.eye(2))
             return sensitivity.jackknife(group, residual_share=residual_share[country]).net()
 
-        if links.has_link_error:
+        if links.can_leave_out:
             held = np.array(in_threads(jackknife, range(len(self.fits))))
             link[:, :, np.unique(group)] = held, links.carried(held, common_slope=problem.spec.curve.common_slope)
         return link

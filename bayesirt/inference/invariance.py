@@ -19,7 +19,7 @@ def add_invariance_errors(problem: Problem, estimate: Estimate, flags: Flags | N
     """
     version, figures, cutoff = problem.version, problem.figures, problem.spec.cutoff or 0.0
     group, links = jackknife_groups(version), ItemLinks.of(problem, estimate.table)
-    has_link, residual_share, items_follow = links.has_link_error, links.residual_share, estimate.draws is not None
+    has_link, residual_share, items_follow = links.can_leave_out, links.residual_share, estimate.draws is not None
     if not (has_link or flags):
         return
     coefficients = np.concatenate([point[problem.layout.used.size :] for point in estimate.points])
@@ -62,4 +62,6 @@ def add_invariance_errors(problem: Problem, estimate: Estimate, flags: Flags | N
     estimate.link_deviations = np.zeros((len(links.members), len(estimate.raw)))
     for country, deviations in enumerate(link):
         estimate.link_deviations[:, figures.mean_and_sd_of(country)] = deviations
-    estimate.link_df = links.degrees_of_freedom[figures.country_of]
+    # Two groups agree by chance too often to say how far others would.
+    df = links.degrees_of_freedom
+    estimate.link_df = np.where(df > 1 + 1e-6, df, np.nan)[figures.country_of]

@@ -67,11 +67,6 @@ class ItemLinks:
         return not is_alone and self._leverages[0].max() < 1 - 1e-8
 
     @property
-    def has_link_error(self) -> bool:
-        """Two groups agree by chance too often to say how far others would."""
-        return self.can_leave_out and self.degrees_of_freedom.min() > 1 + 1e-6
-
-    @property
     def magnification(self) -> np.ndarray:
         """A country's own change once the items follow, over that with the items held. It is 1 if all take the same."""
         return np.square(self._root).sum(axis=1) * self.weight.sum(axis=1)
@@ -94,7 +89,7 @@ class ItemLinks:
         carried = (self._root @ (directions @ along)).swapaxes(0, 1)
         return np.where([True, not common_slope], carried, deviations)
 
-    @cached_property
+    @property
     def degrees_of_freedom(self) -> np.ndarray:
         """For each country: Satterthwaite's number of groups that its link rests on, less one."""
         inverse = self._root @ self._root.T

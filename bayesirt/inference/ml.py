@@ -17,6 +17,8 @@ from bayesirt.model.problem import Problem
 
 # A standard error this large, in population SDs, means a ridge in the likelihood and not an estimate.
 UNDETERMINED = 5.0
+# A residual SD this many times smaller than another has collapsed, and takes the standard errors with it.
+MOST_SD_RATIO = 10
 # The step of a numerical derivative, in units of ability.
 NUDGE = 1e-5
 
@@ -196,8 +198,9 @@ def record_outcomes(estimate: Estimate, fits: dict[str, Maximum], items: np.ndar
         stalled += [name] * (not fit.converged)
         errors = fit.likelihood.split(fit.spread(np.sqrt(fit.inverse.diagonal())))[1]
         bounded += [f"a category's effect in {name}"] * bool(on_terms[1 : fit.likelihood.mean_terms].any())
+        is_collapsed = np.ptp(fit.at.log_sd) > np.log(MOST_SD_RATIO)
         unbounded += [name] * bool(
-            on_terms[0] or on_terms[fit.likelihood.mean_terms :].any() or errors.max() > UNDETERMINED
+            on_terms[0] or on_terms[fit.likelihood.mean_terms :].any() or errors.max() > UNDETERMINED or is_collapsed
         )
         bounded += [f"{item} in {name}" for item in items[on_items.any(axis=1)]]
     if stalled:

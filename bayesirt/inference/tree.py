@@ -75,7 +75,8 @@ def figure_groups(
     nodes["summary"] = figures.labelled(table, "statistic").assign_coords(statistic=np.array(STATISTICS, object))
     nodes["deviations"] = figures.labelled(deviations.astype(np.float32), "replicate")
     if estimate.link_deviations is not None:
-        by_unit = figures.labelled(estimate.link_deviations @ to_points, "unit")
+        is_empty = np.isnan(estimate.link_df)
+        by_unit = figures.labelled(np.where(is_empty, np.nan, estimate.link_deviations @ to_points), "unit")
         nodes["link_deviations"] = by_unit[["country_mean", "country_sd"]]
     return nodes
 
@@ -117,17 +118,18 @@ def _errors(
     if estimate.link_variance is not None:
         link = held = np.maximum((estimate.link_variance @ to_points * to_points).sum(axis=0), 0)
     elif estimate.link_deviations is not None:
-        of_countries = np.char.startswith(figures.kind, "country")
-        link = np.where(of_countries, np.square(estimate.link_deviations @ to_points).sum(axis=0), np.nan)
+        is_known = np.char.startswith(figures.kind, "country") & ~np.isnan(estimate.link_df)
+        link = np.where(is_known, np.square(estimate.link_deviations @ to_points).sum(axis=0), np.nan)
     (own_part, uncertainty), is_sd = _sampling_parts(figures, deviations), np.char.endswith(figures.kind, "_sd")
+    link_df = np.nan_to_num(estimate.link_df, nan=np.inf)
     errors = {"link_error": np.sqrt(link), "sampling_df": degrees_of_freedom(se**2 - held, uncertainty)}
     for prefix, part in (("", held), ("generalised_", link)):
         variance = se**2 - held + part
-        df = degrees_of_freedom(variance, uncertainty + part**2 / estimate.link_df)
+        df = degrees_of_freedom(variance, uncertainty + part**2 / link_df)
         lower, upper = interval(centre, np.sqrt(variance), df, is_sd)
         # In a difference, what other countries' samples do to the scale cancels, and so do their degrees of freedom.
         link_share = np.where(part > 1e-9, part / np.maximum(part + own_part, 1e-100), 0)
-        own_uncertainty = (1 - link_share) ** 2 / figures.design_degrees_of_freedom + link_share**2 / estimate.link_df
+        own_uncertainty = (1 - link_share) ** 2 / figures.design_degrees_of_freedom + link_share**2 / link_df
         errors |= {
             f"{prefix}own_df": degrees_of_freedom(np.ones(len(se)), own_uncertainty),
             f"{prefix}se": np.sqrt(variance),

@@ -23,11 +23,11 @@ class Empty(IntEnum):
 
 REASONS = {
     Empty.NOTHING: "",
-    Empty.NO_LINK_ERROR: "no link error: it needs another country or fixed items, and three units that link each country",
+    Empty.NO_LINK_ERROR: "no link error: it needs another country or fixed items, and three units of items that link this one",
     Empty.MATCHED: "no model or link error: the scale takes this figure from the official plausible values",
     Empty.FIXED_BY_SCALE: "no error: the scale fixes this figure, and the answers do not measure it",
     Empty.FEW_SCHOOLS: "no standard error: it rests on under three schools",
-    Empty.SMALL_GROUP: "not measured: a group of under 30 students has no SD of its own",
+    Empty.SMALL_GROUP: "not measured: an SD needs 30 students whose score is neither zero nor perfect",
     Empty.EXTREME_GROUP: "not measured: all of the group's students have a zero score, or all a perfect one",
     Empty.NO_COVARIATE: "not measured: the country lacks a covariate in one of these cycles",
 }

@@ -9,17 +9,14 @@ from bayesirt.errors import FitError
 from bayesirt.model.regression import Variable
 from bayesirt.model.version import Version
 
-# Joined to the largest category, more students than this, with more than this share of the country's weight, would move its mean.
-MOST_JOINED, MOST_JOINED_SHARE = 4, 0.005
+# Joined to a category of n, m such students move its mean by about m / sqrt(n) of its SE. Three are always let in.
+FEW, MOST_SHIFT = 3, 1 / 6
+JOINED = "have only zero or only perfect scores, so they get no effect of their own"
 
 
 def is_extreme(version: Version, rows: np.ndarray) -> bool:
     """Whether some students' answers are all wrong, or all right."""
-
-    def holds(scores: np.ndarray) -> bool:
-        return bool((scores <= 0).all() or ((scores < 0) | (scores == version.top_score)).all())
-
-    return holds(version.scores[rows[:20]]) and holds(version.scores[rows])  # the first few nearly always settle it
+    return abs(int(version.extreme[rows].sum())) == len(rows)
 
 
 def without_extreme_categories(variable: Variable, version: Version, rows: np.ndarray) -> tuple[Variable, list[str]]:
@@ -36,12 +33,10 @@ def without_extreme_categories(variable: Variable, version: Version, rows: np.nd
         members = np.flatnonzero(category == place)
         if len(labels) == 1 or not is_extreme(version, rows[members]):
             continue
-        name = (
-            f"'{variable.name}' missing"
-            if pd.isna(label) or label == ""
-            else f"'{variable.name}' = {label}".expandtabs(1)
-        )
-        if place == largest or (len(members) > MOST_JOINED and totals[place] > MOST_JOINED_SHARE * totals.sum()):
+        name = f"'{variable.name}' missing" if pd.isna(label) or label == "" else f"'{variable.name}' = {label}"
+        name = name.expandtabs(1)  # a trend's labels hold their cycle
+        shift = totals[place] / np.sqrt(totals[largest])  # weights average 1
+        if place == largest or (len(members) > FEW and shift > MOST_SHIFT and variable.is_reported):
             raise FitError(
                 f"All {len(members)} students with {name} in {version.data.countries[version.country[rows[0]]]} have a zero score, or "
                 "all a perfect one, so no model can place them. Check that they took the test, or merge the category."
@@ -49,7 +44,5 @@ def without_extreme_categories(variable: Variable, version: Version, rows: np.nd
         joined = variable.values.copy()
         joined[students[members]] = labels[largest]
         variable = replace(variable, values=joined)
-        notes.append(
-            f"the students with {name} have only zero or only perfect scores, so they get no effect of their own"
-        )
+        notes.append(f"the students with {name} {JOINED}")
     return variable, notes

@@ -25,11 +25,15 @@ DENSE = 200_000
 
 
 class SmallSample(NamedTuple):
-    """For one figure: each unit's factor, the degrees of freedom, and the schools that it rests on, up to three."""
+    """For one figure: each unit's factor, the degrees of freedom, and the schools that it rests on, up to three.
+
+    `effective_units` is Kish's number of sampling units behind a mean.
+    """
 
     factor: np.ndarray
     df: float
     schools: int
+    effective_units: float = np.inf
 
 
 def of_sd(mean: SmallSample) -> SmallSample:
@@ -37,7 +41,7 @@ def of_sd(mean: SmallSample) -> SmallSample:
 
     The squares of G schools' centred means vary (G - 2) / (G - 1) as much as they should. They are about half the variance.
     """
-    factor = mean.factor * np.sqrt(1 + 0.5 / max(mean.df - 1, 1))
+    factor = mean.factor * np.sqrt(1 + 0.5 / max(mean.effective_units - 2, 1))
     return mean._replace(factor=factor, df=max(2 * mean.df / 3, min(mean.df, 5)))
 
 
@@ -65,7 +69,9 @@ class CountrySample:
         """For a contrast of the means of some sets of students that do not overlap."""
         schools = min(len(np.unique(labels[mask])) for mask in members for labels in (self.school, self.units.unit))
         factor, df, _ = _WorkingModel(self, np.column_stack(members).astype(float)).reduce_bias(contrast)
-        return SmallSample(factor, df, min(schools, LEAST_SCHOOLS))
+        totals = [np.bincount(self.units.unit, self.weight * mask) for mask in members]
+        effective_units = min(total.sum() ** 2 / (total @ total) for total in totals)
+        return SmallSample(factor, df, min(schools, LEAST_SCHOOLS), effective_units)
 
     def of_coefficients(self, terms: np.ndarray, places: Iterable[int]) -> list[SmallSample]:
         """A coefficient rests on two schools if it is lost without the two that it leans on most."""

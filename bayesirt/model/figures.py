@@ -173,7 +173,8 @@ class Figures:
         """Why the data do not measure each figure, or its error."""
         reasons = np.where(self._by_figure("schools") < LEAST_SCHOOLS, Empty.FEW_SCHOOLS, Empty.NOTHING)
         for place, population in enumerate(self.populations if "group_sd" in self.kind else ()):
-            if population.group and population.members.sum() < LEAST_FOR_OWN_SD:
+            rows = self.version.rows[population.country][population.members]
+            if population.group and np.count_nonzero(self.version.extreme[rows] == 0) < LEAST_FOR_OWN_SD:
                 reasons[len(self.populations) + place] = Empty.SMALL_GROUP
             if self.is_extreme[place]:
                 reasons[[place, len(self.populations) + place]] = Empty.EXTREME_GROUP

@@ -41,7 +41,8 @@ class Sample:
         for place, index in product(range(len(variables)), np.unique(cycle)):
             variables[place], joined = without_extreme_categories(variables[place], version, rows[cycle == index])
             notes += joined
-        regression = Regression.of(variables, version.students[rows], version.weight[rows])
+        in_range = version.extreme[rows] == 0 if variables else np.s_[:]
+        regression = Regression.of(variables, version.students[rows], version.weight[rows], in_range)
         return replace(regression, notes=(*notes, *regression.notes))
 
     @cached_property

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,7 @@ class Variable:
     values: np.ndarray
     cycle: np.ndarray
     is_group: bool = False
+    is_reported: ClassVar[bool] = True
 
     @cached_property
     def is_known(self) -> np.ndarray:
@@ -119,8 +121,17 @@ class Regression:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, variables: Sequence[Variable], students: np.ndarray, weight: np.ndarray) -> "Regression":
-        """Terms that are constant in this country, or all but follow from earlier ones, are left out and named."""
+    def of(
+        cls,
+        variables: Sequence[Variable],
+        students: np.ndarray,
+        weight: np.ndarray,
+        in_range: np.ndarray | slice = np.s_[:],
+    ) -> "Regression":
+        """Terms that are constant in this country, or all but follow from earlier ones, are left out and named.
+
+        Only the students `in_range`, whose score is neither zero nor perfect, count towards a group's own SD.
+        """
         share = weight / weight.sum()
         kept, basis = [np.ones(len(students))], np.sqrt(share)[:, None]
         names: list[str] = []
@@ -146,7 +157,8 @@ class Regression:
                     if unexplained < COLLINEAR:
                         continue
                 basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
-                in_sd.append(variable.is_group and _may_have_own_sd(values, list(compress(kept, in_sd))))
+                earlier = [term[in_range] for term in compress(kept, in_sd)]
+                in_sd.append(variable.is_group and _may_have_own_sd(values[in_range], earlier))
                 kept.append(centred / spread)
                 names.append(name)
                 spreads.append(spread)
@@ -165,9 +177,11 @@ def _may_have_own_sd(dummy: np.ndarray, earlier: list[np.ndarray]) -> bool:
 
     A term that singles out m students adds about 1 / m to the leverage of each.
     """
+    if np.count_nonzero(dummy) < LEAST_FOR_OWN_SD:
+        return False
     terms = np.column_stack(earlier)
     squares = (dummy - terms @ np.linalg.solve(terms.T @ terms, terms.T @ dummy)) ** 2
-    return bool(np.count_nonzero(dummy) >= LEAST_FOR_OWN_SD and squares.max() <= squares.sum() / LEAST_FOR_OWN_SD)
+    return bool(1e-6 < squares.max() <= squares.sum() / LEAST_FOR_OWN_SD)
 
 
 def regression_notes(regressions: Sequence[Regression], countries: Sequence[str] | np.ndarray) -> list[str]:

@@ -103,6 +103,12 @@ class Version:
         return _answers_and_points(self.scores, self.country, len(self.data.countries)).astype(np.int64).swapaxes(1, 2)
 
     @cached_property
+    def extreme(self) -> np.ndarray:
+        """By student: -1 for a zero score, 1 for a perfect one, and else 0."""
+        is_perfect = ((self.scores < 0) | (self.scores == self.top_score.astype(np.int8))).all(axis=1)
+        return is_perfect.astype(np.int8) - (self.scores <= 0).all(axis=1)
+
+    @cached_property
     def tree(self) -> ItemTree:
         return item_tree(self.scores)
 

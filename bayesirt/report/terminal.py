@@ -62,6 +62,12 @@ def show_ending(results: Stored) -> None:
         )
 
 
+def _say_notes(table: pd.DataFrame) -> None:
+    """Why a table has empty cells. Results of 0.2.0 have no notes."""
+    for note, rows in table[table["note"] != ""].groupby("note") if "note" in table else ():
+        say(f"{listing(rows['country'].unique())}: {note}.")
+
+
 def show_results(results: Results) -> None:
     label = " (simulated data)" if results.simulated else ""
     say(*results.manifest["data"], "")
@@ -95,6 +101,7 @@ def show_results(results: Results) -> None:
         if len(gaps):
             shown = gaps[["country", "variable", "group", "versus", "composite", "total_se", "lower", "upper"]]
             show_table(shown.head(2 * MOST_LINES), f"Gaps {title}")
+            _say_notes(gaps)
         say(*model_error_findings(summary, components), "")
     show_ending(results)
 
@@ -110,7 +117,6 @@ def show_trends(results: TrendResults) -> None:
         wide = cells.pivot(index=["country", "from", "to"], columns="trend", values="cell")[table["trend"].unique()]
         title = f"Trends in points (total error) by {' '.join(key).strip()}{' (simulated data)' if results.simulated else ''}"
         show_table(wide.reset_index(), title)
-        for note, rows in table[table["note"] != ""].groupby("note") if "note" in table else ():
-            say(f"{listing(rows['country'].unique())}: {note}.")
+        _say_notes(table)
     say(*trend_findings(results), "")
     show_ending(results)

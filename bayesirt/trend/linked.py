@@ -10,10 +10,11 @@ from bayesirt.inference.estimate import Estimate, summed
 from bayesirt.inference.ml import coefficients_of, linearised, record_outcomes, through_items
 from bayesirt.inference.optimise import Freedom, Maximum, maximise
 from bayesirt.likelihood.threads import in_threads
+from bayesirt.model.extreme import JOINED
 from bayesirt.model.figures import Figures, derivative
 from bayesirt.model.hierarchy import Hierarchy
 from bayesirt.model.problem import Problem
-from bayesirt.model.regression import Variable, read_variables
+from bayesirt.model.regression import Variable, read_variables, regression_notes
 from bayesirt.model.scale import PointScale
 from bayesirt.spec.factors import Spec
 from bayesirt.spec.options import Options
@@ -156,6 +157,9 @@ class Linked:
             f"the regression of {name}": fit
             for name, fit in zip(self.panel.data.countries, self.latent_fits, strict=True)
         }
+        # Its other notes are of the cycle's groups, which add up to the cycle.
+        notes = regression_notes(self._latent[0].sample.regressions, self.panel.data.countries)
+        estimate.notes += [note for note in notes if JOINED in note]
         record_outcomes(estimate, dict(sorted(self.scalings.fits.items())) | regressions, self.panel.version.item_names)
 
     def by_latent_regression(

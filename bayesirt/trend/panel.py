@@ -27,6 +27,7 @@ class Booklets(Variable):
     """
 
     special: tuple[str, ...] = ()
+    is_reported = False
 
     def terms(self, students: np.ndarray, weight: np.ndarray) -> dict[str, np.ndarray]:
         number, labels = pd.factorize(self.values[students], sort=True)
