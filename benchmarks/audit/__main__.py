@@ -9,7 +9,16 @@ from loky import get_reusable_executor
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks.audit.measure import METHODS, audit_sample, kept, large_sample, misses, overview, summarised
+from benchmarks.audit.measure import (
+    METHODS,
+    audit_sample,
+    kept,
+    large_sample,
+    misses,
+    nuts_beside_advi,
+    overview,
+    summarised,
+)
 from benchmarks.audit.worlds import WORLDS
 
 parser = argparse.ArgumentParser("python -m benchmarks.audit", description=__doc__)
@@ -52,6 +61,7 @@ if arguments.out:
 missed = misses(table)
 print(f"## Simulated data\n\n{table.round(2).fillna('').to_markdown(index=False)}\n")
 print(f"## By world\n\n{overview(table).round(1).to_markdown(index=False)}\n")
+print(f"## NUTS beside ADVI\n\n{nuts_beside_advi(samples).round(2).to_markdown(index=False)}\n")
 print(f"## Outside 93% to 97%: {len(missed)} of {table['coverage'].count()}\n")
 print(missed.dropna(axis="columns", how="all").round(2).to_markdown(index=False))
 sys.exit(int(len(missed) > 0))

@@ -226,3 +226,22 @@ def overview(table: pd.DataFrame) -> pd.DataFrame:
             monte_carlo_se=("monte_carlo_se", "median"),
         )
     )
+
+
+def nuts_beside_advi(samples: pd.DataFrame) -> pd.DataFrame:
+    """On the samples that both fitted. Chance moves both alike, so a few samples tell how far NUTS covers as ADVI does."""
+    keys, sums = ["world", "table", "column", "kind", "seed"], ["hit", "count", "variance"]
+    intervals = samples[samples["column"].str.endswith("upper") & (samples["table"] != "ranks")]
+    nuts, advi = (intervals.loc[intervals["method"] == method, [*keys, *sums]] for method in ("nuts", "advi"))
+    both = nuts.merge(advi, on=keys, suffixes=("", "_advi")).drop(columns=["world", "column", "kind"])
+    by_sample = both.groupby(["table", "seed"]).sum()
+    totals, gain = by_sample.groupby("table").sum(), (by_sample["hit"] - by_sample["hit_advi"]).groupby("table")
+    table = {
+        "samples": gain.size(),
+        "figures": totals["count"].astype(int),
+        "nuts": 100 * totals["hit"] / totals["count"],
+        "advi": 100 * totals["hit_advi"] / totals["count_advi"],
+        "monte_carlo_se_of_gap": 100 * gain.std() * np.sqrt(gain.size()) / totals["count"],
+        "width_ratio": np.sqrt(totals["variance"] / totals["variance_advi"]),
+    }
+    return pd.DataFrame(table).reset_index()
