@@ -20,8 +20,9 @@ class World:
     """Ability follows a 2PL with unequal slopes. A student answers two of a cycle's three blocks of items.
 
     `dif` and `drift` are SDs in logits, half between units and half within. With `redrawn` they change from sample to
-    sample, so that claims about the domain can be judged; otherwise they are part of the world. With `mirrored`, an odd
-    seed has the effects of the seed before it with their signs turned. `compared` adds the predictive weights.
+    sample, so that claims about the domain can be judged; otherwise they are part of the world. With `new_items` the
+    slopes and difficulties themselves change too. With `mirrored`, an odd seed has the draws of the seed before it with
+    their signs turned. `compared` adds the predictive weights.
     """
 
     countries: int = 10
@@ -31,6 +32,7 @@ class World:
     dif: float = 0.0
     drift: float = 0.0
     redrawn: bool = False
+    new_items: bool = False
     mirrored: bool = False
     booklets_by_country: bool = False
     weight_cv: float = 0.2
@@ -127,10 +129,13 @@ class World:
     def _items(self, cycle: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Slopes and difficulties by country and item, and each item's chance of a lucky guess."""
         fixed, count = np.random.default_rng(2), BLOCK * (3 + self.is_trend)
-        slope = np.exp(fixed.normal(0.15, 0.25, count))
-        difficulty = slope * (fixed.normal(0, 0.7, count) + np.take([-0.6, 0, 0.6, 0], np.arange(count) // BLOCK))
-        # A country's DIF is the same in both cycles, and its drift is not.
         pair, sign = (seed // 2, (-1) ** seed) if self.mirrored else (seed, 1)
+        draws = fixed.standard_normal((2, count))
+        if self.new_items:
+            draws = sign * np.random.default_rng([pair, 8]).standard_normal((2, count))
+        slope = np.exp(0.15 + 0.25 * draws[0])
+        difficulty = slope * (0.7 * draws[1] + np.take([-0.6, 0, 0.6, 0], np.arange(count) // BLOCK))
+        # A country's DIF is the same in both cycles, and its drift is not.
         for_dif, for_drift = (
             np.random.default_rng([pair, 9]) if self.redrawn else fixed,
             np.random.default_rng([pair, 1, cycle]),
@@ -155,4 +160,5 @@ WORLDS = {
     "changing-sd": World(schools=50, later_sd=1.2, skew=0.15, dif=0.2, background=True, zones=True),
     "drift": World(schools=50, later_sd=1.1, dif=0.2, drift=0.15, redrawn=True, background=True),
     "random-dif-booklets": World(dif=0.3, redrawn=True, booklets_by_country=True),
+    "drift-new-items": World(schools=50, later_sd=1.1, dif=0.2, drift=0.15, redrawn=True, new_items=True),
 }
