@@ -16,6 +16,7 @@ from bayesirt.inference import plausible, predictive
 from bayesirt.inference.coordinates import Coordinates
 from bayesirt.inference.fitter import Fit, Fitter, generator
 from bayesirt.inference.laplace import find_mode
+from bayesirt.inference.singular import singular_as_failure
 from bayesirt.likelihood.grid import Need
 from bayesirt.likelihood.threads import using_threads
 from bayesirt.model.checks import check_fixed_items, check_scalable
@@ -69,7 +70,7 @@ def build_model(data: Assessment, spec: Spec | None = None, **options: Any) -> "
     from bayesirt.model.pymc_model import pymc_model  # PyMC takes seconds to import, and ML does not need it
 
     spec = spec or Spec()
-    with using_threads(None):
+    with using_threads(None), singular_as_failure():
         hierarchy = Hierarchy(_fitter(data, spec, options).problem(spec))
         nodes = find_mode(Coordinates(hierarchy)).nodes
     # The user may change the model, so its grid has more to spare than the mode asks for.
@@ -110,7 +111,7 @@ def fit(
         If the fit did not converge. Its `tree` holds what there is. Also if a country's answers carry no scale.
     """
     spec = spec or Spec()
-    with using_threads(threads):
+    with using_threads(threads), singular_as_failure():
         found = _converged_fit(data, spec, method, seed, options)
         tree = found.tree
         tree["item_fit"] = fit_of_items.item_fit(found.problem, found.estimate.points, found.estimate.nodes)
@@ -136,7 +137,7 @@ def plausible_values(
         raise InputError("'count' must be at least 1.")
     spec = spec or Spec()
     tables = []
-    with using_threads(None):
+    with using_threads(None), singular_as_failure():
         for part, own in data.parts.items():
             found = _converged_fit(own, spec, method, seed, options)
             values = plausible.plausible_values(found, count, generator(seed, spec, f"plausible {part}"))

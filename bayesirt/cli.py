@@ -29,9 +29,13 @@ def _execution(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _run(arguments: argparse.Namespace) -> int:
     from bayesirt.files import csv_bytes
+    from bayesirt.multiverse.store import MANIFEST, PLAUSIBLE_VALUES, Store
     from bayesirt.report.terminal import show_results
 
-    study = bi.load_study(arguments.study)
+    study, store = bi.load_study(arguments.study), Store(arguments.out)
+    earlier = store.manifest() if (store.folder / MANIFEST).exists() else {}
+    if arguments.plausible_values and not store.is_as_written(PLAUSIBLE_VALUES, earlier):
+        store.refuse_to_replace([PLAUSIBLE_VALUES])
     results = bi.run(study, **_execution(arguments))
     show_results(results)
     if arguments.plausible_values:
@@ -42,8 +46,10 @@ def _run(arguments: argparse.Namespace) -> int:
             count=arguments.plausible_values,
             **dict(study.options),
         )
-        with results.store.writing():
-            results.store.write("plausible_values.csv", csv_bytes(values.reset_index()))
+        with store.writing():
+            manifest = store.manifest()
+            store.write_recorded(PLAUSIBLE_VALUES, csv_bytes(values.reset_index()), manifest)
+            store.write_manifest(manifest)
     return SOME_FAILED if len(results.failures()) else DONE
 
 
@@ -85,7 +91,8 @@ def _import(arguments: argparse.Namespace) -> int:
         name: [word for text in getattr(arguments, name) for word in text.split(",")]
         for name in ("domains", "countries", "booklets")
     }
-    study = bi.import_files(arguments.files, arguments.out, preset=arguments.preset, mode=arguments.mode, **choices)
+    choices |= {name: getattr(arguments, name) for name in ("preset", "mode", "regions")}
+    study = bi.import_files(arguments.files, arguments.out, **choices)
     print(*study.notes, f"Wrote {study.path}", sep="\n")
     return DONE
 
@@ -153,7 +160,9 @@ def _parser() -> argparse.ArgumentParser:
         "study", type=Path, metavar="STUDY"
     )
     official = command("import", _import, "turn official PISA, TIMSS or PIRLS files into a study")
-    official.add_argument("files", nargs="+", type=Path, metavar="FILE", help="data and syntax files, zips or folders")
+    official.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="data, syntax and workbooks; zips or folders"
+    )
     official.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     for flag, name in (("domain", "domains"), ("country", "countries"), ("booklet", "booklets")):
         official.add_argument(
@@ -164,6 +173,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar=flag.upper(),
             help="may be repeated; default all",
         )
+    official.add_argument("--regions", action="store_true", help="also keep regions and extra samples, as countries")
     official.add_argument("--mode", choices=["computer", "paper"])
     official.add_argument("--preset", help="a named selection: robitzsch-2022")
     simulate = command("simulate", _simulate, "write a simulated study with its true values")

@@ -37,11 +37,13 @@ def write_new_files(folder: Path, contents: Mapping[str, bytes], *, overwrite: b
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
     """CSV in which no text can act as a spreadsheet formula, and which Excel reads in the right encoding."""
-    guard = r"^(?=[=+\-@\t\r])(?![+-]?\d+$)", "'"
-    texts = {
-        name: column.astype(object).str.replace(*guard, regex=True)
-        for name, column in table.select_dtypes("str").items()
-    }
-    safe = table.assign(**texts).rename(columns=lambda name: re.sub(*guard, name))
+
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"(?![+-]?\d+$)[=+\-@\t\r]", cell) else cell
+
+    safe = table.rename(columns=as_text)
+    for place, kind in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(kind):
+            safe.isetitem(place, table.iloc[:, place].astype(object).map(as_text))
     text = safe.to_csv(index=False, float_format="%.8g", lineterminator="\n")
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")

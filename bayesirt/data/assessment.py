@@ -13,11 +13,12 @@ import pandas as pd
 import xarray as xr
 
 from bayesirt.data import columns
+from bayesirt.data.cycle_order import order_of_cycles
 from bayesirt.data.design import Design, survey_design
 from bayesirt.data.evident import evident_design
-from bayesirt.data.joining import join_columns, join_cycles
+from bayesirt.data.joining import join_cycles
 from bayesirt.data.links import items_seen, unlinked
-from bayesirt.data.reading import fixed_order, read_dataset, with_categories
+from bayesirt.data.reading import fixed_order, notes_on_words_taken_as_missing, read_dataset, with_categories
 from bayesirt.data.reliability import ScoreStatistics, score_statistics
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
 from bayesirt.data.settings import DESIGN_KEYS, DataSettings, as_list
@@ -80,10 +81,15 @@ class Assessment:
         each = {name: DataSettings(**keys | own) for name, own in settings.cycles.items()}
         if settings.cycle or not all(own.path for own in each.values()):
             raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
-        read = {name: cls._from_file(each[name].replace(categorical=()), whole=False) for name in sorted(each)}
+        read = {}
+        for name in sorted(each):
+            try:
+                read[name] = cls._from_file(each[name].replace(categorical=()), whole=False)
+            except InputError as error:
+                raise InputError(f"Cycle {name}: {error}") from None
         dataset = join_cycles({name: data.dataset for name, data in read.items()})
         categorical = {name for own in each.values() for name in own.categorical}
-        background = with_categories(join_columns([data.background for data in read.values()]), categorical)
+        background = with_categories(columns.stack([data.background for data in read.values()]), categorical)
         notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
         by_domain = {domain: column for own in each.values() for domain, column in own.domain_weights.items()}
         adopted = {name: data.adopted[""] for name, data in read.items() if data.adopted}
@@ -92,13 +98,14 @@ class Assessment:
             used = read[name].settings
             design_keys = {key: getattr(used, key) for key in DESIGN_KEYS if getattr(used, key)}
             cycle_keys[name] = cycle_keys[name] | design_keys
+        order_of_cycles(read, settings)  # it refuses an order that lacks a cycle
         return cls(dataset, background, settings.replace(domain_weights=by_domain, cycles=cycle_keys), notes, adopted)
 
     @classmethod
     def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
         assert settings.path
         expected = [*settings.named_columns(), *settings.items[:20], settings.item_column or ""]
-        frame = read_table(settings.path, expected, "rows" if settings.item_column else "students")
+        frame = read_table(settings.path, expected, "rows" if settings.item_column else "students", settings.sheets)
         try:
             return cls._read(frame, settings, whole=whole)
         except InputError as error:
@@ -108,11 +115,17 @@ class Assessment:
     def _read(cls, frame: pd.DataFrame, settings: DataSettings, *, whole: bool = True) -> Self:
         if frame.empty:
             raise InputError("The table has no students.")
+        notes = frame.attrs.get("notes", [])
+        if settings.cycle and not settings.cycle_order:
+            kind = frame[columns.find(settings.cycle, frame)].dtype
+            if isinstance(kind, pd.CategoricalDtype) and kind.ordered:
+                settings = settings.replace(cycle_order=list(map(str, kind.categories)))
         evident = evident_design(frame, settings)
         settings = settings.replace(**evident.keys)
         dataset, background = read_dataset(frame, settings, evident, whole=whole)
         adopted = {"": evident.description} if evident.keys else {}
-        data = cls(dataset, background, settings, evident.notes, adopted)._without_the_uninformative()
+        notes = (*notes, *evident.notes, *notes_on_words_taken_as_missing(background, settings.groups))
+        data = cls(dataset, background, settings, notes, adopted)._without_the_uninformative()
         order = fixed_order(data.dataset)
         data = replace(data, dataset=data.dataset.isel(student=order), background=data.background.iloc[order])
         for name in settings.domain_weights if whole else ():
@@ -156,9 +169,10 @@ class Assessment:
             group, names = pd.factorize(self.dataset[kind].values)
             lost = unlinked(items_seen(group, given, len(names)))
             if len(lost):
+                where = f" in {part}" if (part := f"{self.domains[0]} {self.cycles[0]}".strip()) else ""
                 raise InputError(
-                    f"The {kind} {listing(names[lost])} has no item in common with the rest, so it cannot be put on "
-                    "their scale. Remove it, or check that its items have the same names as the others'."
+                    f"The {kind} {listing(names[lost])} has no item in common with the rest{where}, so it cannot be put "
+                    "on their scale. Remove it, or check that its items have the same names as the others'."
                 )
 
     @cached_property
@@ -191,7 +205,9 @@ class Assessment:
 
     @cached_property
     def cycles(self) -> list[str]:
-        return sorted(set(self.dataset["cycle"].values), key=columns.natural_order)
+        """In the order of time, where that is known."""
+        names = sorted(set(self.dataset["cycle"].values), key=columns.natural_order)
+        return (order_of_cycles(names, self.settings) if names[0] else None) or names
 
     @property
     def is_adaptive(self) -> bool:

@@ -13,7 +13,11 @@ import pyarrow.compute as pc
 from bayesirt.errors import InputError, listing, unknown
 
 # How R, SPSS, Stata, SQL and spreadsheets write an empty cell.
-EMPTY = ("", ".", "na", "nan", "n/a", "#n/a", "null", "none", "<na>")
+EMPTY = ("", ".", "na", "nan", "n/a", "#n/a", "null", "<na>")
+# Of those, the words that could also be a category among others.
+WORDS = ("na", "n/a", "null")
+# A number that has either three decimals or grouped thousands.
+THREE_DIGITS = r"[+-]?[1-9]\d{{0,2}}[{}]\d{{3}}"
 
 
 def tidy_text(text: str) -> str:
@@ -33,7 +37,7 @@ def find(name: str, known: Iterable[str], kind: str = "column") -> str:
     return found[0]
 
 
-def match(patterns: Sequence[str], columns: Iterable[str]) -> list[str]:
+def match(patterns: Sequence[str], columns: Iterable[str], kind: str = "column") -> list[str]:
     """The columns that some names or globs pick. Case is ignored only where it must be."""
     columns = list(columns)
     picked: list[str] = []
@@ -44,9 +48,16 @@ def match(patterns: Sequence[str], columns: Iterable[str]) -> list[str]:
         found = [name for name in columns if fnmatchcase(name, pattern)]
         found = found or [name for name in columns if fnmatchcase(name.casefold(), pattern.casefold())]
         if not found:
-            raise unknown("column", pattern, columns)
+            raise unknown(kind, pattern, columns)
         picked += found
-    return list(dict.fromkeys(find(name, columns) for name in picked))
+    return list(dict.fromkeys(find(name, columns, kind) for name in picked))
+
+
+def stack(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Tables one below another. Columns are matched by name, in any case."""
+    spelling = {name.casefold(): name for table in reversed(tables) for name in table}
+    renamed = [table.rename(columns=lambda name: spelling[name.casefold()]) for table in tables]
+    return pd.concat([table.loc[:, ~table.columns.duplicated()] for table in renamed])
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -69,10 +80,25 @@ def labels(column: pd.Series, *, verbatim: bool = False) -> np.ndarray:
     index, values = pd.factorize(column)
     texts = [tidy_text(value) if verbatim and isinstance(value, str) else code(value) for value in values]
     if not verbatim:
-        texts = ["" if text.casefold() in EMPTY else text for text in texts]
+        if any(re.fullmatch(THREE_DIGITS.format(","), text) for text in texts):
+            # Beside 1,001, the label 1,000 is not 1.
+            texts = [code(re.sub(r"(?<=\d),(?=\d{3}\b)", "", str(value))) for value in values]
+        empty = _empty_spellings(column, texts, has_blanks=bool((index < 0).any()))
+        texts = ["" if text.casefold() in empty else text for text in texts]
     counts = np.bincount(index[index >= 0], minlength=len(texts))
     spelling = {text.casefold(): text for _, text in sorted(zip(counts.tolist(), texts, strict=True))}
     return np.array([spelling[text.casefold()] for text in texts] + [""], dtype=object)[index]
+
+
+def _empty_spellings(column: pd.Series, texts: list[str], *, has_blanks: bool) -> set[str]:
+    """NA is a category among words if missing cells are blank, the others are codes like it, or all are declared."""
+    others = [text for text in texts if text.casefold() not in EMPTY]
+    if all(re.fullmatch(r"[+-]?[\d.,]+", text) for text in others):
+        return set(EMPTY)
+    are_codes = all(re.fullmatch("[A-Z]{2,}", text) for text in others) and min(map(len, others)) == 2
+    if has_blanks or are_codes or isinstance(column.dtype, pd.CategoricalDtype):
+        return set(EMPTY) - set(WORDS)
+    return set(EMPTY)
 
 
 def required_labels(column: pd.Series, *, verbatim: bool = False) -> np.ndarray:
@@ -89,18 +115,49 @@ class NotNumbersError(InputError):
     """A column holds text that is no number."""
 
 
-def numbers(column: pd.Series) -> np.ndarray:
-    """Cells as floats, NaN where empty. Text may have decimal commas or grouped thousands."""
+def numbers(column: pd.Series, *, in_any_unit: bool = False) -> np.ndarray:
+    """Cells as floats, NaN where empty. Text may have decimal commas or grouped thousands, if it tells which.
+
+    With `in_any_unit`, as for weights, it need not tell where that changes all cells by the same factor.
+    """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(dtype=float, na_value=np.nan)
-    text = pa.array(column.astype("str"))
+    text = column.astype("str")
     try:
-        return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+        values = pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
-        return _written_numbers(column.astype("str").str.strip())
+        values = _written_numbers(text.str.strip(), in_any_unit=in_any_unit)
+    # 1.234 beside 987 is likelier to be a thousand and more than to be a hundredth of its neighbours.
+    is_fraction = values % 1 > 0
+    whole = values[values % 1 == 0]
+    is_apart = is_fraction.any() and len(whole) and np.median(whole) > 10 * np.median(values[is_fraction]) > 0
+    if is_apart and text[is_fraction].str.strip().str.fullmatch(THREE_DIGITS.format(".")).all():
+        raise _ambiguous(text[is_fraction], "point")
+    return values
 
 
-def _written_numbers(text: pd.Series) -> np.ndarray:
+def _ambiguous(cells: pd.Series, mark: str) -> InputError:
+    return InputError(
+        f"In column '{cells.name}', '{cells.iloc[0]}' (data row {cells.index[0]}) may have a decimal {mark} or a "
+        "thousands separator. Save the numbers with a decimal point and no grouping."
+    )
+
+
+def with_decimal_points(frame: pd.DataFrame) -> pd.DataFrame:
+    """Settle columns such as 20,123 in a table of text whose other cells show that its commas are decimal."""
+    cells = frame.head(200).stack().dropna().astype("str").str.strip()
+    if not cells.str.fullmatch(r"[+-]?(0,\d+|\d+,(\d\d?|\d{4,}))").any():
+        return frame
+    frame = frame.copy(deep=False)
+    for place in range(frame.shape[1]):
+        column = frame.iloc[:, place].str.strip()
+        filled = column[~column.str.lower().isin(EMPTY)].dropna()
+        if filled.head(200).str.fullmatch(THREE_DIGITS.format(",")).all() and filled.str.contains(",").all():
+            frame.isetitem(place, column.str.replace(r"^([+-]?\d+),(\d+)$", r"\1.\2", regex=True))
+    return frame
+
+
+def _written_numbers(text: pd.Series, *, in_any_unit: bool) -> np.ndarray:
     text = text.mask(text.str.lower().isin(EMPTY)).str.replace("−", "-").dropna().reindex(text.index)
     filled = text.dropna()
     readings = []
@@ -118,13 +175,7 @@ def _written_numbers(text: pd.Series) -> np.ndarray:
         raise NotNumbersError(
             f"Column '{text.name}' has '{strange.iloc[0]}' in data row {strange.index[0]}: no number."
         )
-    if len(readings) == 2 and filled.str.contains(",").any():
-        example = filled[filled.str.contains(",")].iloc[0]
-        # No rule tells 1,234 from 1.234, but a column of such cells with no whole numbers is decimal.
-        if not filled.str.contains(",").mean() > 0.9:
-            raise InputError(
-                f"In column '{text.name}', '{example}' may have a decimal comma or a thousands separator. "
-                "Save the numbers with a decimal point and no grouping."
-            )
-        return readings[1]
+    has_comma = filled.str.contains(",")
+    if len(readings) == 2 and has_comma.any() and not (in_any_unit and (has_comma | (filled == "0")).all()):
+        raise _ambiguous(filled[has_comma], "comma")
     return readings[0]

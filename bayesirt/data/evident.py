@@ -119,7 +119,9 @@ class _Candidates:
         weight = columns.find(weight, self.frame)
         if weight == official:
             return True
-        weights = pd.DataFrame({name: columns.numbers(self.frame[name])[self.kept] for name in (weight, official)})
+        weights = pd.DataFrame(
+            {name: columns.numbers(self.frame[name], in_any_unit=True)[self.kept] for name in (weight, official)}
+        )
         samples = [self._sample_labels(name)[self.kept] for name in (self.settings.country, self.settings.cycle)]
         shares = (weights / weights.groupby(samples).transform("sum")).fillna(0)
         return np.allclose(shares[weight], shares[official], rtol=ROUNDING, atol=0)

@@ -1,6 +1,6 @@
 """Putting cycles that were read from separate files side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -43,10 +43,3 @@ def join_cycles(cycles: Mapping[str, xr.Dataset]) -> xr.Dataset:
         pieces = [piece.drop_vars("position", errors="ignore") for piece in pieces]
     labels = {key: ("item", items[key].to_numpy(np.int8 if key == "top_score" else object)) for key in keys}
     return xr.concat(pieces, "student").assign_coords(labels)
-
-
-def join_columns(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Tables one below another. Columns are matched by name, in any case."""
-    spelling = {name.casefold(): name for table in reversed(tables) for name in table}
-    renamed = [table.rename(columns=lambda name: spelling[name.casefold()]) for table in tables]
-    return pd.concat([table.loc[:, ~table.columns.duplicated()] for table in renamed])

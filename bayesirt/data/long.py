@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesirt.data import columns
 from bayesirt.data.evident import EvidentDesign
+from bayesirt.data.scoring import NO_ROW
 from bayesirt.data.settings import DataSettings
 from bayesirt.errors import InputError
 from bayesirt.limits import check_limit, check_memory
@@ -45,8 +46,9 @@ def widened(frame: pd.DataFrame, settings: DataSettings, evident: EvidentDesign)
         .first()
         .set_axis(frame.index[np.unique(student, return_index=True)[1]])
     )
-    cells = np.full((len(students), len(names)), None, dtype=object)
+    cells = np.full((len(students), len(names)), NO_ROW, dtype=object)
     cells[student, number] = score.to_numpy(object)
     wide = pd.concat([students, pd.DataFrame(cells, students.index, names)], axis="columns")
-    wide.attrs = frame.attrs
+    declared = frame.attrs.get("missing", {})
+    wide.attrs["missing"] = declared | dict.fromkeys(names, declared.get(score.name, []))
     return wide, list(names)

@@ -10,7 +10,7 @@ from bayesirt.data import columns
 from bayesirt.data.evident import EvidentDesign
 from bayesirt.data.items import item_positions, item_table
 from bayesirt.data.long import widened
-from bayesirt.data.scoring import NOT_GIVEN, score_items
+from bayesirt.data.scoring import NOT_GIVEN, keep_unseen_items_not_given, score_items
 from bayesirt.data.settings import Cell, DataSettings
 from bayesirt.data.students import read_students, replicate_columns
 from bayesirt.data.tables import without_missing_codes
@@ -31,13 +31,16 @@ def read_dataset(
     taken = {columns.find(name, frame) for name in settings.named_columns()} | set(replicates)
     items = item_table(listed, [name for name in frame if name not in taken], whole=whole)
     check_limit("items", len(items), "The table")
+    declared = frame.attrs.get("missing", {})
     frame = without_missing_codes(frame, but=items["column"])
     background = frame.drop(columns=[*items["column"], *replicates])
     if items.empty:
         raise InputError("The item table lists none of its columns.")
     frame, items, cells = _apply_exclusions(frame, items, settings)
     dataset = read_students(frame, settings, evident)
-    scores = score_items(frame[items["column"]], settings)
+    scores = score_items(frame[items["column"]], settings, declared)
+    samples = [dataset["cycle"].values + "\t" + dataset[key].values for key in ("country", "booklet")]
+    keep_unseen_items_not_given(scores, settings, samples)
     for cell in cells:
         scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
     dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(
@@ -52,7 +55,24 @@ def read_dataset(
 
 def with_categories(background: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     found = [columns.find(name, background) for name in names]
-    return background.assign(**{name: pd.Categorical(columns.labels(background[name])) for name in found})
+    return background.assign(
+        **{name: pd.Categorical(columns.labels(background[name].astype("category"))) for name in found}
+    )
+
+
+def notes_on_words_taken_as_missing(background: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """For columns of words in which a word such as NA could have been a category."""
+    notes = []
+    for name in names:
+        column = background[columns.find(name, background)]
+        labels = columns.labels(column)
+        words = [word for word in column[labels == ""].dropna() if str(word).strip().casefold() in columns.WORDS]
+        if words and any(label[:1].isalpha() for label in set(labels)):
+            notes.append(
+                f"In '{name}', {len(words):,} cell(s) of '{words[0]}' are taken as missing. If that is a category, "
+                "list the column under 'categorical'."
+            )
+    return notes
 
 
 def _apply_exclusions(

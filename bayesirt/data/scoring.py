@@ -1,41 +1,91 @@
 """Item columns to scores, with the three kinds of missing answer kept apart."""
 
+import re
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from bayesirt.data.columns import EMPTY, code
+from bayesirt.data.links import items_seen
 from bayesirt.data.settings import DataSettings
+from bayesirt.data.tables import is_declared_missing
 from bayesirt.errors import InputError, listing
 
 NOT_GIVEN, OMITTED, NOT_REACHED = -1, -2, -3
 TOP_SCORE = 19
-_DECLARE = "If it marks a missing answer, list it under 'omitted' or 'not_reached'"
+KINDS = {"not_given": NOT_GIVEN, "omitted": OMITTED, "not_reached": NOT_REACHED}
+# Stands in a long table's wide form where a student has no row for an item.
+NO_ROW = "(no row)"
+_DECLARE = (
+    "If it marks a missing answer, list it under 'not_given' (not administered, so never counted), 'omitted' or "
+    "'not_reached'"
+)
 
 
-def score_items(frame: pd.DataFrame, settings: DataSettings) -> np.ndarray:
-    """Scores by student and item, from a frame of item columns."""
-    omitted = {code(value).casefold() for value in settings.omitted}
-    not_reached = {code(value).casefold() for value in settings.not_reached}
-    if both := omitted & not_reached:
-        raise InputError(f"The code {listing(sorted(both))} is listed under both 'omitted' and 'not_reached'.")
-    meaning = dict.fromkeys(EMPTY, NOT_GIVEN) | {str(score): score for score in range(TOP_SCORE + 1)}
-    meaning |= {"false": 0, "true": 1} | dict.fromkeys(omitted, OMITTED) | dict.fromkeys(not_reached, NOT_REACHED)
-    scores = np.empty(frame.shape, np.int8, order="F")
+def _listed_codes(settings: DataSettings) -> dict[str, int]:
+    keys: dict[str, str] = {}
+    for key in KINDS:
+        for text in (code(value).casefold() for value in getattr(settings, key)):
+            if keys.setdefault(text, key) != key:
+                raise InputError(f"The code '{text}' is listed under both '{keys[text]}' and '{key}'.")
+    return {text: KINDS[key] for text, key in keys.items()}
+
+
+def score_items(
+    frame: pd.DataFrame, settings: DataSettings, declared: Mapping[str, list[tuple[Any, Any]]]
+) -> np.ndarray:
+    """Scores by student and item, from a frame of item columns and the ranges that its file declares missing."""
+    listed = _listed_codes(settings)
+    blank = listed.get("", NOT_GIVEN)
+    meaning = dict.fromkeys((*EMPTY, "none"), blank) | {str(score): score for score in range(TOP_SCORE + 1)}
+    meaning |= {"false": 0, "true": 1, NO_ROW: NOT_GIVEN} | listed
+    scores, seen, has_blanks = np.empty(frame.shape, np.int8, order="F"), {""}, False
     for place, (item, column) in enumerate(frame.items()):
         index, values = pd.factorize(column)
         codes = [code(value).casefold() for value in values]
         for value, text in zip(values, codes, strict=True):
             if text not in meaning:
-                raise InputError(
-                    f"Item '{item}' has the value '{value}' (data row {column.index[column == value][0]}), which is "
-                    f"no score: scores go up to {TOP_SCORE}. {_DECLARE}; if it is a raw answer, score the item first."
-                )
-        table = np.array([meaning[text] for text in codes] + [NOT_GIVEN], np.int8)
+                _refuse_value(column, value)
+        table = np.array([meaning[text] for text in codes] + [blank], np.int8)
+        scored = pd.Series(np.asarray(values, object)[table[:-1] >= 0]).infer_objects()
+        if len(undeclared := scored[is_declared_missing(scored, declared.get(str(item), ()))]):
+            raise InputError(
+                f"Item '{item}' has the code {listing(map(code, undeclared))}, which the file declares missing. "
+                f"{_DECLARE}; if it is a score in other items, recode it here."
+            )
         _check_scores(str(item), np.unique(table[table >= 0]))
         if settings.partial_credit == "top-only" and table.max() > 1:
             table = np.where(table >= 0, table == table.max(), table)
         scores[:, place] = table[index]
+        seen, has_blanks = seen | set(codes), has_blanks or bool((index < 0).any())
+    absent = [text for text in listed if text in EMPTY and text not in seen and listed[text] != blank]
+    if absent and has_blanks:
+        raise InputError(
+            f"The code '{absent[0].upper()}' is listed, but no item holds it as text: here it cannot be told from an "
+            'empty cell. If all empty cells are such answers, list "" in its place; otherwise give them a number.'
+        )
     return scores
+
+
+def keep_unseen_items_not_given(scores: np.ndarray, settings: DataSettings, samples: list[np.ndarray]) -> None:
+    """Where empty cells are listed as answers, an item that nobody in a booklet or country answered was still not given."""
+    if all(kind == NOT_GIVEN for text, kind in _listed_codes(settings).items() if text in EMPTY):
+        return
+    for labels in samples:
+        sample, names = pd.factorize(labels)
+        scores[(items_seen(sample, scores >= 0, len(names)) == 0)[sample]] = NOT_GIVEN
+
+
+def _refuse_value(column: pd.Series, value: object) -> None:
+    where = f"Item '{column.name}' has the value '{value}' (data row {column.index[column == value][0]})"
+    if re.fullmatch(r"\d*[.,]\d+|\d+/\d+", code(value)):
+        raise InputError(f"{where}, a fraction. Scores are whole numbers: recode 0, 0.5 and 1 as 0, 1 and 2.")
+    raise InputError(
+        f"{where}, which is no score: scores are whole numbers from 0 to {TOP_SCORE}. {_DECLARE}; if it is a raw "
+        "answer, score the item first."
+    )
 
 
 def _check_scores(item: str, seen: np.ndarray) -> None:

@@ -61,10 +61,12 @@ class DataSettings(Settings):
     """How to read a table of students. docs/study-files.md describes each key."""
 
     path: Path | None = None
+    sheets: Names = ()
     items: Names = ()
     item_column: str | None = None
     score_column: str | None = None
     item_table: Table | None = None
+    not_given: Names = ()
     omitted: Names = ()
     not_reached: Names = ()
     partial_credit: Literal["keep", "top-only"] = "keep"
@@ -75,6 +77,7 @@ class DataSettings(Settings):
     exclude: Annotated[tuple[str | Cell, ...], BeforeValidator(as_list)] = ()
     country: str | None = None
     cycle: str | None = None
+    cycle_order: Names = ()
     student: str | None = None
     groups: Names = ()
     categorical: Names = ()

@@ -82,7 +82,7 @@ def replicate_columns(frame: pd.DataFrame, settings: DataSettings) -> list[str]:
 
 
 def read_weights(column: pd.Series) -> np.ndarray:
-    values = columns.numbers(column)
+    values = columns.numbers(column, in_any_unit=True)
     bad = ~np.isfinite(values) | (values < 0)
     if bad.any():
         raise InputError(

@@ -80,7 +80,7 @@ class Figures:
             for country, own in enumerate(rows):
                 labels = variable.values[self.version.students[own]]
                 levels = sorted(set(labels) - {""}, key=columns.natural_order)
-                found += [Population(country, f"{variable.name}={level}", labels == level) for level in levels]
+                found += [Population(country, variable.group_label(level), labels == level) for level in levels]
         return found
 
     @cached_property

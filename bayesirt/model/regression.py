@@ -36,6 +36,10 @@ class Variable:
     def is_known(self) -> np.ndarray:
         return self.values != "" if self.values.dtype == object else ~np.isnan(self.values)
 
+    def group_label(self, level: str) -> str:
+        """As in sex=girl. A '=' in the variable's own name gets a backslash, so that `split_group_labels` can undo this."""
+        return f"{self.name.replace('=', '\\=')}={level}"
+
     def terms(self, students: np.ndarray, weight: np.ndarray) -> dict[str, np.ndarray]:
         """Its regressors for some students. The first category is the reference.
 
@@ -45,10 +49,6 @@ class Variable:
         if values.dtype == object:
             missing = values == ""
             levels = sorted(set(values) - {""}, key=columns.natural_order)
-            if len(levels) > MOST_CATEGORIES:
-                raise InputError(
-                    f"'{self.name}' has {len(levels)} categories in one country; the limit is {MOST_CATEGORIES}."
-                )
             is_flag = levels == ["0", "1"]
             terms = {self.name if is_flag else f"{self.name}={level}": values == level for level in levels[1:]}
         else:
@@ -60,6 +60,11 @@ class Variable:
                 filled = np.where(missing, means[cycle], filled)
             terms = {self.name: filled}
         return terms | ({f"{self.name} missing": missing} if missing.any() else {})
+
+
+def split_group_labels(labels: pd.Series) -> pd.DataFrame:
+    parts = labels.astype(object).str.split(r"(?<!\\)=", n=1, expand=True, regex=True).astype("str")
+    return pd.DataFrame({"variable": parts[0].str.replace("\\=", "="), "group": parts[1]})
 
 
 def read_variables(data: Assessment, covariates: Sequence[str], groups: Sequence[str] = ()) -> list[Variable]:
@@ -79,6 +84,14 @@ def read_variables(data: Assessment, covariates: Sequence[str], groups: Sequence
             raise InputError(
                 f"'{variable.name}' is empty for every student here, so it cannot be a covariate or group."
             )
+        if variable.values.dtype == object:
+            known = variable.is_known
+            categories = pd.Series(variable.values[known]).groupby(data.country_index[known]).nunique()
+            if categories.max() > MOST_CATEGORIES:
+                raise InputError(
+                    f"'{variable.name}' has {categories.max()} categories in {data.countries[categories.idxmax()]}; "
+                    f"the limit is {MOST_CATEGORIES}."
+                )
     return variables
 
 

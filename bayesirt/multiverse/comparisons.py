@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from bayesirt.errors import InputError
 from bayesirt.model.empty import SET_BY_SCALE, Empty, in_words
+from bayesirt.model.regression import split_group_labels
 from bayesirt.multiverse.pool import Pool
 
 PARAMETERS = ("mean", "sd")
@@ -132,7 +133,7 @@ def groups(pool: Pool) -> pd.DataFrame:
     def table(parameter: str) -> pd.DataFrame:
         name = f"group_{parameter}"
         own = present(pool.describe(name))
-        own[["variable", "group"]] = own["group"].str.split("=", n=1, expand=True)
+        own[["variable", "group"]] = split_group_labels(own["group"])
         keys = own[["country", "variable", "group"]]
         pairs = keys.reset_index().merge(keys.reset_index(), on=["country", "variable"], suffixes=("", "_versus"))
         pairs = pairs[pairs["index"] > pairs["index_versus"]].reset_index(drop=True)

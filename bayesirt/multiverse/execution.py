@@ -21,7 +21,7 @@ from bayesirt.likelihood.logits import curve_fingerprint
 from bayesirt.model.checks import suspect_keys
 from bayesirt.multiverse import executors
 from bayesirt.multiverse.memory import Demand
-from bayesirt.multiverse.store import FACTS, Key, Store
+from bayesirt.multiverse.store import FACTS, PLAUSIBLE_VALUES, STUDY, STUDY_AS_RUN, Key, Store, digest
 from bayesirt.multiverse.tasks import Outcome, release
 from bayesirt.progress import Advance, unseen
 from bayesirt.spec.curves import BUILT_IN, CURVES
@@ -99,6 +99,9 @@ class Run:
     def __init__(self, study: Study, manifest: dict[str, Any], how: Execution, need: Demand) -> None:
         self.study, self.manifest, self.how, self.need = study, manifest, how, need
         self.store = Store(how.out) if how.out is not None else None
+        # Where fits go as they finish, and the manifest of what the folder held.
+        self._fit_store = self.store
+        self._earlier: dict[str, Any] = {}
         if not how.scheduler:
             need.check()
 
@@ -108,20 +111,22 @@ class Run:
         if not self.store:
             yield {}
             return
-        outputs = [
-            "study.toml",
-            "report.html",
-            "plausible_values.csv",
-            *(f"{name}.csv" for name in self.manifest["tables"]),
-        ]
         with self.store.writing():
-            earlier = self.store.claim(self.manifest["identity"], outputs, overwrite=self.how.overwrite)
-            self.manifest["identity"] = earlier.get("identity", {}) | self.manifest["identity"]
-            # Until this run finishes, the earlier one's tables stay readable.
-            self.store.write_manifest(
-                (earlier or self.manifest | {"complete": False}) | {"identity": self.manifest["identity"]}
-            )
-            yield earlier
+            identity, tables = self.manifest["identity"], self.manifest["tables"]
+            self._earlier, replaces = self.store.claim(identity, tables, overwrite=self.how.overwrite)
+            if not replaces:
+                self.manifest["identity"] = self._earlier.get("identity", {}) | identity
+                # Until this run finishes, the earlier one's tables stay readable.
+                unfinished = self._earlier or self.manifest | {"complete": False, "written": {}}
+                self.store.write_manifest(unfinished | {"identity": self.manifest["identity"]})
+                yield self._earlier
+                return
+            # The results that are to be replaced stay whole until the new ones exist.
+            self._fit_store = self.store.replacement
+            if self.how.overwrite:
+                self._fit_store.discard()
+            self._fit_store.write_manifest(self.manifest)
+            yield {}
 
     def finished_methods(
         self, earlier: dict[str, Any], asked: list[str], keys: Callable[[str], list[Key]]
@@ -141,16 +146,16 @@ class Run:
     ) -> dict[Key, xr.DataTree]:
         """Read the fits that are stored whole, and make the others. One that failed outright is tried again."""
         found = {}
-        for key in keys if self.store else ():
+        for key in keys if self._fit_store else ():
             with suppress(InputError):
-                if self.store and (tree := self.store.read_fit(key)).children:
+                if self._fit_store and (tree := self._fit_store.read_fit(key)).children:
                     found[key] = tree
         self.how.advance(f"Fitted {len(found)} of {len(keys)}", len(found), len(keys))
         with closing(self._execute(work, job, batch([key for key in keys if key not in found]), small)) as finished:
             for outcomes in finished:
                 for key, tree, content in outcomes:
-                    if self.store and content:
-                        self.store.write_fit(key, content)
+                    if self._fit_store and content:
+                        self._fit_store.write_fit(key, content)
                     found[key] = tree
                 self.how.advance(f"Fitted {len(found)} of {len(keys)}", len(found), len(keys))
         return found
@@ -170,12 +175,32 @@ class Run:
                 release()
 
     def finish(self, tables: dict[str, pd.DataFrame]) -> None:
-        if self.store:
-            note = "# Simulated data.\n" if self.study.report.simulated else ""
-            self.store.write("study.toml", (note + tomli_w.dumps(self.study.as_tables())).encode())
-            for name, table in tables.items():
-                self.store.write_table(name, table)
-            self.store.write_manifest(self.manifest | {"complete": True})
+        store, earlier = self.store, self._earlier
+        if not store:
+            return
+        own_files = [name for name in (STUDY, STUDY_AS_RUN, PLAUSIBLE_VALUES) if store.is_as_written(name, earlier)]
+        self.manifest["written"] = {name: digest((store.folder / name).read_bytes()) for name in own_files}
+        replaces = self._fit_store is store.replacement
+        if replaces:
+            store.remove_results()
+            store.write_manifest(self.manifest | {"complete": False})
+            store.take_fits(store.replacement)
+        if PLAUSIBLE_VALUES in own_files and (replaces or _reference(earlier) != _reference(self.manifest)):
+            (store.folder / PLAUSIBLE_VALUES).unlink()
+        if STUDY_AS_RUN in own_files:
+            (store.folder / STUDY_AS_RUN).unlink()
+        note = "# Simulated data.\n" if self.study.report.simulated else ""
+        is_edited = (store.folder / STUDY).exists() and STUDY not in own_files
+        study = note + tomli_w.dumps(self.study.as_tables())
+        store.write_recorded(STUDY_AS_RUN if is_edited else STUDY, study.encode(), self.manifest)
+        for name, table in tables.items():
+            store.write_table(name, table)
+        store.write_manifest(self.manifest | {"complete": True})
+
+
+def _reference(manifest: dict[str, Any]) -> dict[str, list[str]]:
+    """The reference specification, to which plausible values belong."""
+    return {factor: list(levels[:1]) for factor, levels in manifest.get("plan", {}).get("levels", {}).items()}
 
 
 def with_unscalable(diagnostics: pd.DataFrame, left_out: Sequence[Unscalable]) -> pd.DataFrame:

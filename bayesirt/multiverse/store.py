@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
+import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +20,12 @@ from bayesirt.errors import InputError, listing
 from bayesirt.files import cannot_write, csv_bytes, write_whole
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+MANIFEST, STUDY, REPORT, PLAUSIBLE_VALUES = "manifest.json", "study.toml", "report.html", "plausible_values.csv"
+# Takes the place of a study.toml that the user has edited.
+STUDY_AS_RUN = "study-as-run.toml"
 # In place of a method: the facts about one part that no single fit holds.
 FACTS = "data"
+HEX = "[0-9a-f]"
 # The C library is seven times as fast as h5netcdf on small files, but is not thread-safe.
 _NETCDF = threading.Lock()
 
@@ -42,11 +46,15 @@ class Key(NamedTuple):
         """Readable, safe on any file system, and distinct for distinct keys."""
         words = [self.method, *self.part, *self.spec.levels.values()]
         readable = re.sub(r"[^A-Za-z0-9_-]+", "", "_".join(word[:20] for word in words if word))
-        return f"{readable}_{_digest(json.dumps(words).encode())[:8]}"
+        return f"{readable}_{digest(json.dumps(words).encode())[:8]}"
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _changes(manifest: dict[str, Any], identity: dict[str, Any]) -> list[str]:
+    return [name for name, value in identity.items() if manifest.get("identity", {}).get(name, value) != value]
 
 
 def encode(tree: xr.DataTree) -> bytes:
@@ -93,35 +101,69 @@ class Store:
         finally:
             lock.release()
 
-    def claim(self, identity: dict[str, Any], outputs: list[str], *, overwrite: bool) -> dict[str, Any]:
-        """Return the manifest of the run to resume, or {}. Results of another analysis go only if `overwrite` says so."""
+    def claim(self, identity: dict[str, Any], tables: list[str], *, overwrite: bool) -> tuple[dict[str, Any], bool]:
+        """The manifest of the results here, or {}, and whether a run of this identity replaces them. Nothing is changed."""
+        outputs = [f"{name}.csv" for name in tables]
         if not (self.folder / MANIFEST).exists():
-            taken = [name for name in (*outputs, "fits", "tables") if (self.folder / name).exists()]
+            taken = [name for name in (*outputs, STUDY, REPORT, "fits", "tables") if (self.folder / name).exists()]
             if taken:
                 raise InputError(
                     f"{self.folder} is no results folder, and a run would overwrite its {listing(taken)}. Choose another."
                 )
-            return {}
+            return {}, False
         earlier = self.manifest()
-        changed = [name for name, value in identity.items() if earlier.get("identity", {}).get(name, value) != value]
-        if changed and not overwrite:
+        self.refuse_to_replace(f"{name}.csv" for name in tables if name not in earlier.get("tables", ()))
+        changed = _changes(earlier, identity)
+        if changed and not (overwrite or self.replacement.holds(identity)):
             raise InputError(
                 f"{self.folder} holds results for a different {listing(changed)}. Choose another folder, or replace them "
                 "with --overwrite (overwrite=True)."
             )
-        if not overwrite:
-            return earlier
-        outputs = [*outputs, *(f"{Path(name).name}.csv" for name in earlier.get("tables", ()))]
-        for file in [
-            *self.folder.glob("fits/*.nc"),
-            *self.folder.glob("tables/*.parquet"),
-            *(self.folder / name for name in outputs),
-        ]:
+        return earlier, overwrite or bool(changed)
+
+    def holds(self, identity: dict[str, Any]) -> bool:
+        return (self.folder / MANIFEST).exists() and not _changes(self.manifest(), identity)
+
+    def refuse_to_replace(self, names: Iterable[str]) -> None:
+        if taken := [name for name in names if (self.folder / name).exists()]:
+            raise InputError(
+                f"No run wrote {listing(taken)} in {self.folder}, and this one would overwrite it. Move it."
+            )
+
+    @cached_property
+    def replacement(self) -> "Store":
+        """Where a run that replaces these results keeps its fits, until it has them all."""
+        return Store(self.folder / ".replacement")
+
+    def remove_results(self) -> None:
+        """The fits, tables and report that a run wrote, and nothing else."""
+        names = [Path(name).name for name in self.manifest().get("tables", ())]
+        tables = [self.folder / own for name in names for own in (f"{name}.csv", f"tables/{name}.parquet")]
+        for file in [*self._files.values(), *tables, self.folder / REPORT]:
             file.unlink(missing_ok=True)
-        return {}
+        self._files.clear()
+
+    def take_fits(self, other: "Store") -> None:
+        (self.folder / "fits").mkdir(exist_ok=True)
+        for stem, file in other._files.items():
+            self._files[stem] = file.replace(self.folder / "fits" / file.name)
+        other.discard()
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def is_as_written(self, name: str, manifest: dict[str, Any]) -> bool:
+        """Whether a run wrote this file, and nobody has changed it. Manifests of 0.2.0 keep no record."""
+        file, written = self.folder / name, manifest.get("written")
+        return file.exists() and bool(manifest) and (written is None or written.get(name) == digest(file.read_bytes()))
+
+    def write_recorded(self, name: str, content: bytes, manifest: dict[str, Any]) -> None:
+        """Write a file that a user might also write or edit, and enter it in the manifest."""
+        self.write(name, content)
+        manifest["written"][name] = digest(content)
 
     def write(self, name: str, content: bytes) -> None:
-        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_whole(self.folder / name, content)
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
@@ -129,12 +171,12 @@ class Store:
 
     @cached_property
     def _files(self) -> dict[str, Path]:
-        return {file.name.split(".")[0]: file for file in self.folder.glob("fits/*.*.nc")}
+        return {file.name.split(".")[0]: file for file in self.folder.glob(f"fits/*_{8 * HEX}.{16 * HEX}.nc")}
 
     def write_fit(self, key: Key, content: bytes) -> None:
         if key.stem in self._files:
             self._files[key.stem].unlink(missing_ok=True)
-        name = f"fits/{key.stem}.{_digest(content)}.nc"
+        name = f"fits/{key.stem}.{digest(content)}.nc"
         self.write(name, content)
         self._files[key.stem] = self.folder / name
 
@@ -146,7 +188,7 @@ class Store:
             raise InputError(f"{self.folder} lacks the fit ({key.label}). Run the study again to make it.")
         file = self._files[key.stem]
         content = file.read_bytes()
-        if _digest(content) != file.name.split(".")[1]:
+        if digest(content) != file.name.split(".")[1]:
             raise InputError(f"{file} is cut short or was altered. Run the study again to replace it.")
         with _NETCDF:
             return xr.load_datatree(content, engine="netcdf4")

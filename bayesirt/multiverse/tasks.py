@@ -14,6 +14,7 @@ import xarray as xr
 from bayesirt.data.assessment import Assessment, Part
 from bayesirt.errors import FitError, InputError, RunError
 from bayesirt.inference.fitter import Fitter
+from bayesirt.inference.singular import singular_as_failure
 from bayesirt.likelihood.threads import using_threads
 from bayesirt.multiverse.store import FACTS, Key, encode
 from bayesirt.spec.curves import CURVES, Curve
@@ -61,7 +62,8 @@ def attempt_each(fit: Callable[[Key], xr.DataTree], keys: list[Key], threads: in
     with using_threads(threads):
         for key in keys:
             try:
-                tree = fit(key)
+                with singular_as_failure():
+                    tree = fit(key)
             except InputError:
                 raise
             except MemoryError:
@@ -96,6 +98,6 @@ def facts(fitter: Fitter, reference: Spec) -> xr.DataTree:
         schools = np.bincount(data.country_index[np.unique(data.school_index, return_index=True)[1]])
     sizes = {"n_students": ("country", np.bincount(data.country_index)), "n_schools": ("country", schools)}
     groups = {"sample": xr.Dataset(sizes, {"country": data.countries})}
-    with suppress(FitError):  # the fits that need it fail with the same cause, by name
+    with suppress(FitError), singular_as_failure():  # the fits that need it fail with the same cause, by name
         groups["item_fit"] = fitter.flags(reference).item_fit
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs={"converged": 1}), **groups})

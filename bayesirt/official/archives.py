@@ -14,7 +14,7 @@ from bayesirt.limits import check_limit
 from bayesirt.progress import Advance, unseen
 
 DEFLATE64 = 9
-READABLE = (".sav", ".rdata", ".rda", ".txt", ".sps", ".csv", ".gz", ".parquet")
+READABLE = (".sav", ".rdata", ".rda", ".txt", ".sps", ".csv", ".gz", ".parquet", ".xlsx")
 
 
 def plain_files(paths: Iterable[Path], scratch: Path, advance: Advance = unseen) -> Iterator[Path]:
@@ -24,6 +24,7 @@ def plain_files(paths: Iterable[Path], scratch: Path, advance: Advance = unseen)
             raise InputError(f"There is no file {path}.")
         if path.is_dir():
             inside = sorted(own for own in path.rglob("*") if own.suffix.lower() in (*READABLE, ".zip"))
+            inside = [own for own in inside if not own.name.startswith((".", "~$"))]  # macOS's twins and Excel's locks
             yield from plain_files(inside, scratch / str(number), advance)
         elif path.suffix.lower() == ".zip":
             yield from _unpack(path, scratch / str(number), advance)

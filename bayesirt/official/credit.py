@@ -1,4 +1,4 @@
-"""From official response codes to scores. Codes are read by their labels, never by their numbers."""
+"""From official response codes to scores. What a code means is read from its label."""
 
 import re
 from collections.abc import Mapping
@@ -13,12 +13,13 @@ from bayesirt.errors import InputError, listing
 FULL = 100
 # The first pattern that a label matches decides. An invalid or multiple response is a wrong one.
 _MEANINGS = (
-    (r"not\s*reached", NOT_REACHED),
+    (r"not\s*reached|unreached", NOT_REACHED),
     (r"not\s*(applicable|admin)|^n/?a$|valid skip", NOT_GIVEN),
     (r"no response|missing|omitted", OMITTED),
-    (r"invalid|multiple|^m/r$|crossed|interpretable|two or more|no credit|incorrect|score 0", 0),
-    (r"partial|score 1", 1),
-    (r"score 2", 2),
+    (r"invalid|multiple|^m/r$|crossed|interpretable|two or more|no credit|incorrect|score.0", 0),
+    (r"partial|score.1", 1),
+    (r"score.2", 2),
+    (r"score.3", 3),
     (r"full credit|correct", FULL),
 )
 

@@ -1,6 +1,8 @@
-"""One cycle as an importer hands it on, and the selections that all importers share."""
+"""One cycle as an importer hands it on, and the steps that all importers share."""
 
 import tomllib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -14,8 +16,12 @@ from bayesirt.data.links import items_seen, unlinked
 from bayesirt.data.scoring import NOT_GIVEN
 from bayesirt.data.settings import Names, Settings
 from bayesirt.errors import InputError, listing
+from bayesirt.official.blanks import recover_blanks
+from bayesirt.official.derived import derived_items
+from bayesirt.spec.factors import LEVELS
 
-DOMAINS = {"M": "mathematics", "R": "reading", "S": "science"}
+DOMAINS = {"M": "mathematics", "R": "reading", "S": "science", "P": "physics"}
+NOT_CHOSEN, NO_ANSWERS = "outside the chosen domains or mode", "no student here has an answer"
 
 
 @cache
@@ -29,24 +35,39 @@ class Selection(Settings):
     domains: Names = ()
     countries: Names = ()
     booklets: Names = ()
+    regions: bool = False
     mode: Literal["computer", "paper"] | None = None
     partial_credit: Literal["keep", "top-only"] = "keep"
     calibration: Names = ()
 
     @property
-    def letters(self) -> str:
-        """The chosen domains' first letters. A domain may be named by its start, as in 'math'."""
+    def domain_names(self) -> list[str]:
+        """A domain may be named by its start, as in 'math'."""
         short = {name[:4]: name for name in DOMAINS.values()}
         chosen = [columns.find(short.get(name.lower()[:4], name), DOMAINS.values(), "domain") for name in self.domains]
-        return "".join(letter for letter, name in DOMAINS.items() if name in chosen or not chosen)
+        return chosen or list(DOMAINS.values())
+
+
+def stacked_scores(files: Sequence[tuple[np.ndarray, list[str]]], items: Sequence[str]) -> np.ndarray:
+    """Several files' scores, each with its own items, one below another."""
+    if len(files) == 1 and files[0][1] == list(items):
+        return files[0][0]
+    scores = np.full((sum(len(own) for own, _ in files), len(items)), NOT_GIVEN, np.int8, order="F")
+    start = 0
+    for own, names in files:
+        scores[start : start + len(own), pd.Index(items).get_indexer(names)] = own
+        start += len(own)
+    return scores
 
 
 @dataclass(eq=False)
 class Imported:
-    """`students` has `country`, `school`, `student`, `booklet`, weights and background.
+    """`students` has `country`, `school`, `student`, `booklet`, `mode`, weights and background.
 
-    `items` has `item`, `unit`, `domain`, `top` and the `link` name by which cycles are matched; `scores` has a column
-    for each. `keys` are this cycle's own [data] keys, `rules` its official choices, and `match` its plausible values.
+    `items` has `item`, `unit`, `domain`, `top`, `on_paper`, and the `link` name that an item keeps in every mode and
+    cycle; `scores` has a column for each. `ledger` has a `label` for every column that could be an item, and the `reason`
+    why it is none. `keys` are this cycle's own [data] keys, `rules` its official choices, and `match` its plausible
+    values. `missing_levels` are the levels of `missing` whose names are true of these data.
     """
 
     cycle: str
@@ -54,11 +75,13 @@ class Imported:
     students: pd.DataFrame
     items: pd.DataFrame
     scores: np.ndarray
+    ledger: pd.DataFrame
     keys: dict[str, Any]
     rules: dict[str, str]
-    match: dict[str, str]
+    match: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    missing_levels: tuple[str, ...] = LEVELS["missing"]
 
     def keep_students(self, kept: np.ndarray, why: str) -> None:
         if kept.all():
@@ -72,10 +95,43 @@ class Imported:
             raise InputError(f"No student of {self.cycle} is left: all are {why}.")
         self.students, self.scores = self.students[kept].reset_index(drop=True), self.scores[kept]
 
-    def keep_items(self, kept: np.ndarray) -> None:
-        self.items, self.scores = self.items[kept].reset_index(drop=True), self.scores[:, kept]
+    def leave_out(self, reasons: dict[str, str]) -> None:
+        """Items by name, each with its reason for the ledger."""
+        if reasons:
+            self.ledger.loc[list(reasons), "reason"] = list(reasons.values())
+            kept = ~self.items["item"].isin(reasons).to_numpy()
+            self.items, self.scores = self.items[kept].reset_index(drop=True), self.scores[:, kept]
 
-    def select(self, selection: Selection) -> None:
+    def leave_out_unanswered(self) -> None:
+        self.leave_out(dict.fromkeys(self.items["item"][self.scores.max(axis=0) < 0], NO_ANSWERS))
+        if self.items.empty:
+            raise InputError(f"The files of {self.credit} have no answers in the chosen domain and mode.")
+
+    def leave_out_parts(self, families: pd.Series) -> None:
+        """The parts of any item that the answers show to be derived from others of its family."""
+        reasons: dict[str, str] = {}
+        names = self.items["item"].to_numpy()
+        for own in self.items.groupby(families).indices.values():
+            for whole, parts in derived_items(self.scores[:, own]) if len(own) > 2 else ():
+                reasons |= dict.fromkeys(names[own[parts]], f"part of {names[own[whole]]}, as the answers show")
+        self.leave_out(reasons)
+
+    def join_twins(self) -> None:
+        """Move the answers to an item's other spellings into one column, the computer's if there is one."""
+        pairs, names = [], self.items["item"].to_numpy()
+        for _, twins in self.items.sort_values("on_paper", kind="stable").groupby(["link", "top"], sort=False):
+            first, *others = twins.index
+            for other in others:
+                has_answer = self.scores[:, other] != NOT_GIVEN
+                if (self.scores[has_answer, first] == NOT_GIVEN).all():
+                    self.scores[has_answer, first] = self.scores[has_answer, other]
+                    pairs.append((names[first], names[other]))
+        self.leave_out({twin: f"joined to {item}" for item, twin in pairs})
+        if pairs:
+            self.tables["paper_items"] = pd.DataFrame(pairs, columns=["item", "item_paper"])
+
+    def select(self, selection: Selection, regions: Collection[str]) -> None:
+        """`regions` are samples that are no country, and are kept only if asked for or alone."""
         for key, chosen in (
             ("country", selection.countries),
             ("booklet", tuple(map(columns.code, selection.booklets))),
@@ -87,10 +143,9 @@ class Imported:
                 self.keep_students(
                     present.isin([name.casefold() for name in chosen]).to_numpy(), f"outside the chosen {key} list"
                 )
-        if selection.mode:
-            if "mode" not in self.students:
-                self.students["mode"] = "paper"
-            self.keep_students((self.students["mode"] == selection.mode).to_numpy(), f"not tested on {selection.mode}")
+        is_country = ~self.students["country"].isin(regions).to_numpy()
+        if is_country.any() and not (selection.regions or selection.countries):
+            self.keep_students(is_country, "of regions and extra samples, which --regions keeps")
         for domain, own in self.items.groupby("domain").indices.items():
             for key in ("booklet", "country"):
                 group, names = pd.factorize(self.students[key])
@@ -106,3 +161,35 @@ class Imported:
             answered | self.students["country"].isin(self.students["country"][answered].unique()).to_numpy(),
             "in countries without answers",
         )
+
+    def select_mode(self, mode: str | None) -> None:
+        if mode:
+            self.keep_students((self.students["mode"] == mode).to_numpy(), f"not tested on {mode}")
+
+    def recover_blanked_answers(self, form_columns: list[str], adaptive: Collection[str] = ()) -> None:
+        """Country by country, since each may have come in its own file. The levels of `missing` follow what is known."""
+        form = self.students.groupby(form_columns, dropna=False).ngroup().to_numpy()
+        on_computer = (self.students["mode"] == "computer").to_numpy()
+        outcomes = defaultdict(list)
+        for domain, items in self.items.groupby("domain").indices.items():
+            of_domain = self.scores[:, items]
+            for country, students in self.students.groupby("country").indices.items():
+                scores, is_adaptive = of_domain[students], domain in adaptive and on_computer[students].any()
+                recovery = recover_blanks(scores, form[students], is_adaptive=is_adaptive)
+                if recovery.is_recovered:
+                    self.scores[np.ix_(students, items)] = scores
+                if recovery.was_blanked:
+                    outcomes[recovery].append(f"{country} {domain}")
+        for recovery, where in outcomes.items():
+            if not recovery.is_recovered:
+                levels, outcome = ["ignored"], "The booklet does not tell which items were given, so they stay empty"
+            elif recovery.holds_not_reached:
+                levels = ["all-wrong", "ignored"]
+                outcome = "They were recovered from the booklets, but cannot be told from not-reached ones"
+            else:
+                levels, outcome = list(LEVELS["missing"]), "They were recovered from the booklets"
+            self.missing_levels = tuple(level for level in self.missing_levels if level in levels)
+            self.notes.append(
+                f"Omitted answers are blank in the files ({listing(where)}), as R's haven leaves them without "
+                f"user_na = TRUE. {outcome}; 'missing' can be {listing(levels)}."
+            )

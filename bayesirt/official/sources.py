@@ -13,7 +13,7 @@ import pandas as pd
 import pyreadstat
 import rdata
 
-from bayesirt.data.columns import code
+from bayesirt.data.columns import code, numbers
 from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing
 from bayesirt.official.syntax import Syntax, is_syntax, parse_syntax
@@ -21,6 +21,8 @@ from bayesirt.progress import Advance, unseen
 
 # SPSS files are read some rows at a time, so many cells in all. Each such pass skips the rows before it.
 CELLS_A_PASS = 40_000_000
+# How the names of PISA's fixed-width item and student files start.
+_DATA_FILE = re.compile("int_?(cog|st)", re.IGNORECASE)
 Columns = Iterator[tuple[str, pd.Series]]
 
 
@@ -34,6 +36,12 @@ class Source:
     read: Callable[[Sequence[str]], Columns]
     values: dict[str, dict[str, str]] = field(default_factory=dict)
     missing: dict[str, set[str]] = field(default_factory=dict)
+
+    def numbers(self, column: pd.Series) -> np.ndarray:
+        """A column's values, NaN where the file declares the code missing."""
+        values = numbers(column)
+        declared = pd.to_numeric(list(self.missing.get(str(column.name), ())), errors="coerce")
+        return np.where(np.isin(values, declared), np.nan, values)
 
 
 def _codes_between(low: Any, high: Any) -> list[Any]:
@@ -97,17 +105,27 @@ def _r_data(path: Path) -> Source:
         table = {str(name).upper(): own if isinstance(own, tuple) else (own, {}) for name, own in frame.items()}
     except Exception as error:  # rdata raises many kinds on a damaged file
         raise InputError(f"Cannot read {path.name} as one R data frame: {error}") from None
-    coded = {name: attributes["labels"] for name, (_, attributes) in table.items() if "labels" in attributes}
+    # A text column's labels come without their names, and no item is one.
+    coded = {name: own["labels"] for name, (_, own) in table.items() if hasattr(own.get("labels"), "dims")}
+
+    def column(name: str) -> pd.Series:
+        values = pd.Series(table[name][0], name=name)
+        return values.mask(values.isna())  # R's NA is a signalling NaN
+
+    def missing(attributes: dict[str, Any]) -> set[str]:
+        ranged = _codes_between(*attributes["na_range"]) if "na_range" in attributes else ()
+        return set(map(code, [*attributes.get("na_values", ()), *ranged]))
+
     return Source(
         path.name,
         path.name,
         {name: str(attributes.get("label", [""])[0]) for name, (_, attributes) in table.items()},
-        lambda names: ((name, pd.Series(table[name][0], name=name)) for name in names),
+        lambda names: ((name, column(name)) for name in names),
         {
             name: dict(zip(map(code, own.values), map(str, own[own.dims[0]].values), strict=True))
             for name, own in coded.items()
         },
-        {name: set(map(code, attributes.get("na_values", ()))) for name, (_, attributes) in table.items()},
+        {name: missing(attributes) for name, (_, attributes) in table.items()},
     )
 
 
@@ -169,12 +187,17 @@ def open_sources(paths: Sequence[Path], advance: Advance = unseen) -> list[Sourc
                 syntaxes[path.name] = parse_syntax(text)
             except InputError as error:
                 raise InputError(f"Cannot read the syntax {path.name}. {error}") from None
-        elif "readme" not in path.name.lower():
+        else:
             texts.append(path)
+    data_files = [path for path in texts if _DATA_FILE.match(path.name)]
     for path in texts:
         # The OECD's files and syntax carry different version suffixes, as in _v2 and _v4.
         own = [name for name, syntax in syntaxes.items() if _stem(syntax.data_file) == _stem(path.name)]
-        own = own or (list(syntaxes) if len(texts) == len(syntaxes) == 1 else [])
+        if len(syntaxes) == 1 and (data_files or texts) == [path] and not re.search("(?i)read ?_?(me|\\.)", path.name):
+            own = list(syntaxes)
+        if not own and path not in data_files:
+            sources.append(Source(path.name, path.name, {}, lambda _: iter(())))  # a note beside the data
+            continue
         if not own:
             known = (
                 f" The syntax given describes: {listing(syntax.data_file for syntax in syntaxes.values())}."

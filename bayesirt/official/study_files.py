@@ -8,12 +8,17 @@ import pandas as pd
 import tomli_w
 
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
-from bayesirt.errors import listing
+from bayesirt.errors import InputError, listing
+from bayesirt.files import csv_bytes
 from bayesirt.official.imported import Imported, Selection
 from bayesirt.spec.factors import LEVELS
 
 WRITTEN = {OMITTED: 9, NOT_REACHED: 6}
+SCORED_WRONG = {"all-wrong": (OMITTED, NOT_REACHED), "omitted-wrong": (OMITTED,), "ignored": ()}
 COVARIATES = ("female", "age_months", "hisei", "other_language")
+# Occupations are coded by ISCO-08 from this cycle on, which gives HISEI another scale.
+HISEI_BREAK = 2012
+ITEM_COLUMNS = ("item", "unit", "domain", "format", "subscale", "process")
 
 
 def _responses(cycle: Imported) -> bytes:
@@ -29,10 +34,12 @@ def _responses(cycle: Imported) -> bytes:
 def _links(cycles: Sequence[Imported]) -> pd.DataFrame:
     """A row of names for each link item. Items that share a name but are not the same item get the cycle added to it."""
     listed = pd.concat(cycle.items.assign(cycle=cycle.cycle) for cycle in cycles)
-    listed = listed.sort_values("on_paper", kind="stable") if "on_paper" in listed else listed
+    listed = listed.sort_values("on_paper", kind="stable")
     listed["copy"] = listed.groupby(["cycle", "link", "top"]).cumcount()
     listed["same"] = listed.groupby(["link", "top", "copy"]).ngroup()
-    clash = listed["same"] != listed.groupby("item")["same"].transform("last")
+    clash = (
+        listed["same"] != listed.sort_values("cycle").groupby("item")["same"].last().reindex(listed["item"]).to_numpy()
+    )
     listed["item"] = listed["item"].mask(clash, listed["item"] + "_" + listed["cycle"])
     for cycle in cycles:
         own = listed[listed["cycle"] == cycle.cycle].sort_index()
@@ -40,23 +47,55 @@ def _links(cycles: Sequence[Imported]) -> pd.DataFrame:
             cycle.notes.append(
                 f"Not linked, being other items or scored otherwise than their later namesakes: {listing(own['item'][renamed], 30)}."
             )
+        cycle.ledger = cycle.ledger.assign(item=pd.Series(own["item"].to_numpy(), cycle.items["item"]))
         cycle.items["item"] = own["item"]
     names = listed.pivot(index="same", columns="cycle", values="item").add_prefix("item_")
     return names[names.notna().sum(axis=1) > 1]
 
 
+def _missing_levels(cycles: Sequence[Imported], official: str) -> list[str]:
+    """Those that are true of the data and differ on them. The official one is first, or else the nearest to it."""
+    levels = [level for level in LEVELS["missing"] if all(level in cycle.missing_levels for cycle in cycles)]
+    if not levels:
+        raise InputError(
+            "Omitted answers are scored wrong in one cycle's files and blank in another's, so no rule treats the cycles "
+            "alike. Give the unscored files, with their missing codes."
+        )
+    levels.sort(key=lambda level: (level != official, level == "ignored"))
+    # With one kind of missing answer, two of the three rules are the same rule.
+    kinds = [kind for kind in WRITTEN if any((cycle.scores == kind).any() for cycle in cycles)]
+    distinct: dict[tuple[bool, ...], str] = {}
+    for level in levels:
+        distinct.setdefault(tuple(kind in SCORED_WRONG[level] for kind in kinds), level)
+    return list(distinct.values())
+
+
+def _ledger(cycle: Imported) -> pd.DataFrame:
+    """`item` is a kept column's name in the study, which a trend may have changed."""
+    ledger = cycle.ledger.rename_axis("column")
+    is_kept = ledger["reason"] == ""
+    item = ledger.get("item", ledger.index.to_series()).where(is_kept, "")
+    return ledger.assign(kept=is_kept, item=item)[["label", "kept", "item", "reason"]].reset_index()
+
+
+def _covariates(cycles: Sequence[Imported]) -> list[str]:
+    names = [
+        name
+        for name in COVARIATES
+        if all(name in cycle.students and cycle.students[name].notna().any() for cycle in cycles)
+    ]
+    if "hisei" in names and int(cycles[0].cycle) < HISEI_BREAK <= int(cycles[-1].cycle):
+        names.remove("hisei")
+        cycles[-1].notes.append(f"HISEI changed its scale in {HISEI_BREAK}, so it is no covariate of these trends.")
+    return names
+
+
 def _multiverse(cycles: Sequence[Imported], countries: int) -> dict[str, list[str]]:
     """The factors that the data support, each with the official choice first."""
-    codes = {kind for kind in WRITTEN if any((cycle.scores == kind).any() for cycle in cycles)}
+    rules = cycles[-1].rules
     levels = {"model": list(LEVELS["model"][:3]), "dif": list(LEVELS["dif"][:3]) if countries > 1 else ["none"]}
-    # With one kind of missing answer, two of the three rules are the same rule.
-    official = cycles[-1].rules["missing"]
-    levels["missing"] = (
-        list(LEVELS["missing"]) if len(codes) == 2 else [official] if not codes else [official, "ignored"]
-    )
-    if codes == {NOT_REACHED}:
-        levels["missing"] = ["all-wrong", "omitted-wrong"]
-    levels = {factor: sorted(own, key=cycles[-1].rules[factor].__ne__) for factor, own in levels.items()}
+    levels = {factor: sorted(own, key=rules[factor].__ne__) for factor, own in levels.items()}
+    levels["missing"] = _missing_levels(cycles, rules["missing"])
     if not any(cycle.keys.get("adaptive") for cycle in cycles):
         levels["items"] = list(LEVELS["items"])
     if all("booklets" in cycle.tables for cycle in cycles):
@@ -74,31 +113,30 @@ def study_files(cycles: Sequence[Imported], selection: Selection) -> dict[str, b
         "partial_credit": selection.partial_credit,
     }
     if several:
-        files["renamed_items.csv"] = _links(cycles).to_csv(index=False).encode()
+        files["renamed_items.csv"] = csv_bytes(_links(cycles))
         data |= {"renamed_items": "renamed_items.csv", "cycles": {}}
     for cycle in cycles:
         suffix = f"-{cycle.cycle}" * several
         files[f"responses{suffix}.parquet"] = _responses(cycle)
-        for name, table in ({"items": cycle.items[["item", "unit", "domain"]]} | cycle.tables).items():
-            files[f"{name}{suffix}.csv"] = table.to_csv(index=False).encode()
+        side_tables = {"items": cycle.items.filter(ITEM_COLUMNS), "ledger": _ledger(cycle)} | cycle.tables
+        files |= {f"{name}{suffix}.csv": csv_bytes(table) for name, table in side_tables.items()}
         own = {"path": f"responses{suffix}.parquet", "item_table": f"items{suffix}.csv"} | {
             key: value for key, value in cycle.keys.items() if value
         }
         own |= {"booklet_table": f"booklets{suffix}.csv"} if "booklets" in cycle.tables else {}
         (data["cycles"].setdefault(cycle.cycle, {}) if several else data).update(own)
     countries = min(cycle.students["country"].nunique() for cycle in cycles)
-    covariates = [
-        name
-        for name in COVARIATES
-        if all(name in cycle.students and cycle.students[name].notna().any() for cycle in cycles)
-    ]
+    covariates = _covariates(cycles)
     if countries == 1 and "female" in covariates:
         data["groups"] = ["female"]
     tables: dict[str, Any] = {"data": data, "multiverse": _multiverse(cycles, countries)}
     if selection.calibration:
         tables["multiverse"]["calibration"] = list(selection.calibration)
+    if "fixed_items" in cycles[0].tables:
+        tables["multiverse"] |= {"model": ["3PL"], "fixed_items": "fixed_items.csv"}
     if several:
-        tables["trend"] = {"covariates": covariates} | {key: cycles[0].rules[key] for key in ("model", "missing")}
+        missing = _missing_levels(cycles, cycles[0].rules["missing"])[0]
+        tables["trend"] = {"covariates": covariates, "model": cycles[0].rules["model"], "missing": missing}
     domains = {domain for cycle in cycles for domain in cycle.items["domain"]}
     if all(set(cycle.items["domain"]) <= set(cycle.match) for cycle in cycles):
         tables["scale"] = {

@@ -7,10 +7,11 @@ import pandas as pd
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.evident import schools_ignored
 from bayesirt.data.links import items_seen
-from bayesirt.data.scoring import NOT_GIVEN
+from bayesirt.data.scoring import KINDS, NOT_GIVEN
 from bayesirt.data.unscalable import unscalable_countries
 from bayesirt.errors import InputError, listing
 from bayesirt.model.checks import check_study, suspect_keys
+from bayesirt.multiverse.memory import demand
 from bayesirt.spec.study import Study
 
 
@@ -38,8 +39,9 @@ def describe_study(study: Study) -> Iterator[str]:
         yield f"{schools_ignored(cycles)} Name 'school', 'replicate_weights' or 'jk_zone' in [data].\n"
     yield data.by_country().to_string(index=False, float_format="{:.1f}".format) + "\n"
     settings = data.settings
-    omitted, not_reached = (listing(codes) or "none" for codes in (settings.omitted, settings.not_reached))
-    yield f"Codes: omitted {omitted}; not reached {not_reached}; empty cells were not given."
+    codes = (f"{key} {listing(map(repr, getattr(settings, key))) or 'none'}" for key in KINDS)
+    is_blank_listed = "" in (*settings.omitted, *settings.not_reached)
+    yield f"Codes: {'; '.join(codes)}{'' if is_blank_listed else '; empty cells were not given'}."
     for part, own in data.parts.items():
         seen = items_seen(own.country_index, own.dataset["responses"].values != NOT_GIVEN, len(own.countries)) > 0
         units, booklets = (len(set(own.dataset[key].values) - {""}) for key in ("unit", "booklet"))
@@ -54,7 +56,10 @@ def describe_study(study: Study) -> Iterator[str]:
             yield f"{unscalable.fault} A run leaves it out and counts it as a failure; check its scoring, or list it under 'exclude'."
     faults = {}
     try:
-        check_study(study)
+        parts, _ = check_study(study)
+        demand(
+            parts.values(), bayesian=False, dif_everywhere=any(spec.dif_everywhere for spec in study.multiverse)
+        ).check()
         yield f"\nReady for 'bayesirt run'. {study.multiverse!r}"
     except InputError as error:
         faults["run"] = error

@@ -7,6 +7,7 @@ from bayesirt.data.evident import schools_ignored
 from bayesirt.errors import listing
 from bayesirt.multiverse.results import Stored
 from bayesirt.multiverse.tables import MOST_GAP, MOST_RATIO
+from bayesirt.trend.breaks import BREAK
 from bayesirt.trend.results import TrendResults
 
 _NOT_NAMES = ("role", "method_used", "converged")
@@ -154,7 +155,8 @@ def health_findings(results: Stored) -> list[str]:
 
 def trend_findings(results: TrendResults) -> list[str]:
     """For the run's first method: which changes are significant, and where the choice of trend decides that."""
-    table, method, sentences = results.table("significance"), results.plan.methods[0], []
+    table, method = results.table("significance"), results.plan.methods[0]
+    sentences = [line for line in results.manifest["data"] if line.startswith(BREAK)]
     table = table.dropna(subset="p") if len(table) else table
     for (domain, earlier, later), own in (
         table[table["method"] == method].groupby(["domain", "from", "to"]) if len(table) else ()

@@ -111,12 +111,13 @@ def _with_error(estimate: float, error: float) -> str:
 
 
 def show_trends(results: TrendResults) -> None:
-    say(*results.manifest["data"], "")
+    findings = trend_findings(results)
+    say(*(line for line in results.manifest["data"] if line not in findings), "")
     for key, table in results.trends().groupby(["method", "domain"], sort=False):
         cells = table.assign(cell=list(map(_with_error, table["estimate"], table["total_se"])))
         wide = cells.pivot(index=["country", "from", "to"], columns="trend", values="cell")[table["trend"].unique()]
         title = f"Trends in points (total error) by {' '.join(key).strip()}{' (simulated data)' if results.simulated else ''}"
         show_table(wide.reset_index(), title)
         _say_notes(table)
-    say(*trend_findings(results), "")
+    say(*findings, "")
     show_ending(results)

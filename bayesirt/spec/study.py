@@ -1,5 +1,6 @@
 """Study files: data, a multiverse and its settings in one TOML file."""
 
+import re
 import tomllib
 from dataclasses import dataclass, field
 from itertools import product
@@ -12,7 +13,7 @@ from pydantic import NonNegativeFloat
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.columns import find
 from bayesirt.data.settings import Settings
-from bayesirt.data.tables import read_text
+from bayesirt.data.text import read_text
 from bayesirt.errors import InputError, unknown
 from bayesirt.spec.factors import FACTORS, Multiverse, level_of
 from bayesirt.spec.options import Options, Scale
@@ -23,6 +24,9 @@ _PACKAGE = Path(__file__).parent.parent
 NAMED = _PACKAGE / "named" if (_PACKAGE / "named").is_dir() else _PACKAGE.parent / "models"
 TABLES = ("data", "multiverse", "trend", "scale", "priors", "report")
 PATH_KEYS = ("path", "item_table", "booklet_table", "renamed_items", "fixed_items")
+_BACKSLASH = (
+    "Between double quotes a backslash starts an escape: write the path with forward slashes, or in single quotes."
+)
 _OPTION_KEYS = [key for key in Options.model_fields if key not in ("scale", "priors")]
 
 
@@ -119,6 +123,8 @@ def load_study(path: str | Path) -> Study:
         )
     for table, key in product((data, choices, *cycles.values()), PATH_KEYS):
         if isinstance(table.get(key), str):
+            if re.search(r"[\x00-\x1f]", table[key]):
+                raise InputError(f"In {path.name}, '{key}' reads as {table[key]!r}. {_BACKSLASH}")
             table[key] = folder / Path(table[key].replace("\\", "/")).expanduser()
     multiverse = Multiverse(**{key: choices[key] for key in FACTORS if key in choices})
     options = Options(
@@ -143,11 +149,12 @@ def _with_named(name: str, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 def _read_tables(path: Path) -> dict[str, dict[str, Any]]:
     try:
-        tables = tomllib.loads(read_text(path))
+        tables = tomllib.loads(text := read_text(path))
     except OSError as error:
         raise InputError(f"Cannot read the study file {path}: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        hint = f" {_BACKSLASH}" if re.search(r'=\s*"[^"\n]*\\', text) else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     for name, table in tables.items():
         if name not in TABLES:
             raise unknown("table", name, TABLES)

@@ -3,12 +3,14 @@
 import pandas as pd
 
 from bayesirt.data.assessment import Assessment, Part
+from bayesirt.data.cycle_order import order_of_cycles
 from bayesirt.data.unscalable import Unscalable, naming, unscalable_countries, without_countries
 from bayesirt.errors import InputError, listing
 from bayesirt.model.priors import resolve_priors
 from bayesirt.model.regression import read_variables
 from bayesirt.model.scale import PointScale
 from bayesirt.spec.study import Study
+from bayesirt.trend.breaks import covariate_breaks
 from bayesirt.trend.panel import Panel
 
 
@@ -17,6 +19,11 @@ def trend_domains(study: Study) -> tuple[dict[Part, Assessment], list[str], list
     data, settings = study.data, study.trend
     if len(data.cycles) < 2:
         raise InputError("A trend needs two cycles or more: name a 'cycle' column, or give [data.cycles].")
+    if order_of_cycles(data.cycles, data.settings) is None:
+        raise InputError(
+            f"The names {listing(data.cycles)} do not tell which cycle came first. List them, earliest first, under "
+            "'cycle_order' in [data]."
+        )
     if study.options.fixed_items:
         raise InputError("Trends calibrate their own items, so 'fixed_items' cannot go with them.")
     resolve_priors(study.options.priors, settings.model)
@@ -39,6 +46,7 @@ def trend_domains(study: Study) -> tuple[dict[Part, Assessment], list[str], list
         with naming(unscalable):
             domain = without_countries(domain, unscalable)
             _check_domain(domain, study, where)
+        notes += covariate_breaks(domain, read_variables(domain, settings.covariates, data.settings.groups))
         if len(domain.countries) == 1:
             notes.append(
                 "With one country, international parameters are national ones: 'original' is no independent check."

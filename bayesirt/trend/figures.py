@@ -235,14 +235,15 @@ class SpreadTrends(TrendFigures):
                 return np.eye(1, 2 * size, place[group] + sd * size)[0] if group in place else np.full(2 * size, np.nan)
 
             series = {"sd": [level(f"{CYCLE}={cycle}", sd=True) for cycle in cycles]}
-            for name in (variable.name for variable in self.variables if variable.is_group and variable.name != CYCLE):
-                groups = dict.fromkeys(group.split(SEPARATOR)[1] for group in place if group.startswith(f"{name}="))
+            for variable in (own for own in self.variables if own.is_group and own.name != CYCLE):
+                prefix = variable.group_label("")
+                groups = dict.fromkeys(group.split(SEPARATOR)[1] for group in place if group.startswith(prefix))
                 for one, other in combinations(groups, 2):
                     gaps = [
-                        level(f"{name}={cycle}{SEPARATOR}{other}") - level(f"{name}={cycle}{SEPARATOR}{one}")
+                        level(f"{prefix}{cycle}{SEPARATOR}{other}") - level(f"{prefix}{cycle}{SEPARATOR}{one}")
                         for cycle in cycles
                     ]
-                    series[f"gap in {name}: {other} - {one}"] = gaps
+                    series[f"gap in {variable.name}: {other} - {one}"] = gaps
             found.append({})
             for parameter, weights in series.items():
                 spans = span_contrasts(cycles, np.flatnonzero(np.isfinite(weights).all(axis=1)), parameter)

@@ -42,7 +42,9 @@ def run_trends(study: Study, methods: Sequence[str], how: Execution) -> TrendRes
         exclude={"covariates", "calibration_sample"}
     )
     booklets = [special_booklets(study.data), [own.is_adaptive for own in domains.values()]]
-    manifest = base_manifest(study, how.seed, settings.covariates, shared | {"booklets": booklets}, ())
+    manifest = base_manifest(
+        study, how.seed, settings.covariates, shared | {"booklets": booklets, "cycles": study.data.cycles}, ()
+    )
     manifest["identity"]["kind of analysis"] = "trend"
     manifest |= {
         "kind": "trend",

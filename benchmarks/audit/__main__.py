@@ -59,7 +59,7 @@ table = summarised(samples.assign(world=samples["world"].mask(samples["method"] 
 if arguments.out:
     table.assign(data="simulated").to_csv(arguments.out, index=False)
 missed = misses(table)
-print(f"## Simulated data\n\n{table.round(2).fillna('').to_markdown(index=False)}\n")
+print(f"## Simulated data\n\n{table.round(2).astype(object).fillna('').to_markdown(index=False)}\n")
 print(f"## By world\n\n{overview(table).round(1).to_markdown(index=False)}\n")
 print(f"## NUTS beside ADVI\n\n{nuts_beside_advi(samples).round(2).to_markdown(index=False)}\n")
 print(f"## Outside 93% to 97%: {len(missed)} of {table['coverage'].count()}\n")

@@ -1,0 +1,175 @@
+"""TIMSS and PIRLS: one achievement file a country, which holds everything."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.data import columns
+from bayesirt.data.scoring import NOT_GIVEN
+from bayesirt.errors import InputError, listing
+from bayesirt.official.credit import scored
+from bayesirt.official.iea_items import item_columns, item_credit, top_score
+from bayesirt.official.imported import NO_ANSWERS, NOT_CHOSEN, Imported, Selection, stacked_scores, table
+from bayesirt.official.sources import Source
+from bayesirt.official.workbooks import Workbook, add_information, item_information
+from bayesirt.progress import Advance
+
+_FILE = re.compile(r"(?P<population>[abmp])(?P<kind>[a-z]{2})(?P<country>[a-z0-9]{3})(?P<cycle>[a-z][1-9])\.\w+")
+_PLAUSIBLE = {"mathematics": "?SMMAT0?", "science": "?SSSCI0?", "reading": "?S[RE]REA0?", "physics": "PSPPHY0?"}
+_KEYS = {"IDSCHOOL": "school", "IDSTUD": "student", "IDBOOK": "booklet"}
+_DESIGN = ("TOTWGT", "JKZONE", "JKREP")
+UPPER_GRADE = 2
+# A country has its three-digit ISO number. A region or another grade adds digits to that.
+LAST_COUNTRY_NUMBER = 999
+FIRST_WITH_BOTH_HALVES, FIRST_WITH_INDICATORS = 2015, 2021
+
+
+class FileName(NamedTuple):
+    """`sample` is '' for a country's main sample."""
+
+    study: str
+    year: str
+    country: str
+    sample: str
+    is_achievement: bool
+
+
+def parse_file_name(name: str) -> FileName | None:
+    if not (found := _FILE.fullmatch(name.lower())):
+        return None
+    key, facts = found["population"] + found["cycle"], table("iea")
+    if key in facts["others"]:
+        study, year, *sample = facts["others"][key]
+    elif key[:2] in facts["series"]:
+        study, first, step = facts["series"][key[:2]]
+        year, sample = first + step * (int(key[2]) - 1), []
+    else:
+        return None
+    return FileName(study, str(year), found["country"].upper(), "".join(sample), found["kind"] == "sa")
+
+
+def iea_cycle(source: Source) -> tuple[str, str] | None:
+    name = parse_file_name(source.name)
+    return (name.study, name.year) if name and name.is_achievement else None
+
+
+def _students(source: Source, found: dict[str, pd.Series], background: list[str]) -> pd.DataFrame:
+    name = parse_file_name(source.name)
+    assert name
+    students: dict[str, Any] = {"country": name.country, "sample": name.sample}
+    students |= {key: columns.labels(found[column]) for column, key in _KEYS.items()}
+    students |= {column: columns.numbers(found[column]) for column in _DESIGN}
+    for column in background:
+        values = source.numbers(found[column])
+        if column == "ITSEX":
+            students["female"] = np.where(np.isin(values, (1, 2)), values == 1, np.nan)
+        elif column.endswith("DAGE"):
+            students["age_months"] = 12 * values
+        else:
+            students[column] = values
+    return pd.DataFrame(students)
+
+
+def _read_file(
+    source: Source, selection: Selection, information: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+    """Its students, the columns that could be items, and the scores of those that are."""
+    if lacking := [name for name in (*_KEYS, *_DESIGN) if name not in source.labels]:
+        raise InputError(f"{source.name} has no column {listing(lacking)}, so it is no achievement file.")
+    listed = item_columns(source, information).set_index("item", drop=False)
+    listed.loc[(listed["reason"] == "") & ~listed["domain"].isin(selection.domain_names), "reason"] = NOT_CHOSEN
+    wanted = "|".join([*_PLAUSIBLE.values(), "ITSEX", "?SDAGE", "IDCNTRY", "IDGRADER"]).replace("?", ".")
+    background = [name for name in source.labels if re.fullmatch(wanted, name)]
+    items = listed.index[listed["reason"] == ""]
+    found = dict(source.read([*_KEYS, *_DESIGN, *background, *items]))
+    students, scores = _students(source, found, background), {}
+    for item in items:
+        values = source.values.get(item, {})
+        credit = item_credit(source.labels[item], values, information["key"].get(item, ""))
+        own = scored(found[item], credit, source.name)
+        if (own != NOT_GIVEN).any():
+            scores[item] = own
+            listed.loc[item, "top"] = max(top_score(credit, values), own.max())
+        else:
+            listed.loc[item, "reason"] = NO_ANSWERS
+    answers = np.array(list(scores.values()), np.int8).reshape(len(scores), len(students)).T
+    # The items' names tell the mode in every cycle. A student with no answers counts with the majority.
+    is_digital = ~listed.loc[list(scores), "on_paper"].to_numpy(bool)
+    on_computer, on_paper = ((answers[:, own] != NOT_GIVEN).any(axis=1) for own in (is_digital, ~is_digital))
+    on_computer |= ~on_paper & (on_computer.sum() > on_paper.sum())
+    return students.assign(mode=np.where(on_computer, "computer", "paper")), listed, answers
+
+
+def import_iea(
+    study: str,
+    year: str,
+    sources: Sequence[Source],
+    selection: Selection,
+    advance: Advance,
+    workbooks: Sequence[Workbook] = (),
+) -> Imported:
+    information = item_information(workbooks)
+    files: list[tuple[pd.DataFrame, pd.DataFrame, np.ndarray]] = []
+    for source in sources:
+        advance(f"Scoring {source.name}", len(files), len(sources))
+        files.append(_read_file(source, selection, information))
+    students = pd.concat([own for own, _, _ in files], ignore_index=True)
+    if students.duplicated(["country", "sample", "student"]).any():
+        raise InputError(f"Some country's file is given twice among {listing(source.name for source in sources)}.")
+    # A column is an item if it is one in any country's file.
+    listed = pd.concat([own for _, own, _ in files], ignore_index=True)
+    ledger = listed.sort_values("reason", kind="stable").drop_duplicates("item").set_index("item")
+    ledger = ledger.loc[listed["item"].unique()]
+    items = ledger[ledger["reason"] == ""].drop(columns=["label", "reason"]).reset_index()
+    if items.empty:
+        raise InputError(f"The {study} files have no answers in the chosen domain.")
+    items["top"] = items["item"].map(listed.groupby("item")["top"].max())
+    scores = stacked_scores([(own, list(of.index[of["reason"] == ""])) for _, of, own in files], items["item"])
+    method = "jk2-full" if int(year) >= FIRST_WITH_BOTH_HALVES else "jk2-half"
+    keys = {"weight": "TOTWGT", "jk_zone": "JKZONE", "jk_rep": "JKREP", "replicate_method": method}
+    rules = {"model": "2PL", "dif": "none", "missing": "all-wrong"}
+    if int(year) >= FIRST_WITH_INDICATORS:
+        rules["missing"] = "omitted-wrong"
+    credit = f"{study} {year}, by the IEA"
+    cycle = Imported(year, credit, students, items, scores, ledger[["label", "reason"]], keys, rules)
+    cycle.match = {
+        domain: pattern
+        for domain, pattern in _PLAUSIBLE.items()
+        if students.columns.str.fullmatch(pattern.replace("?", ".")).any()
+    }
+    _keep_the_upper_grade(cycle)
+    cycle.select_mode(selection.mode)
+    regions = _name_extra_samples(cycle)
+    cycle.leave_out_parts(cycle.items["stem"])
+    cycle.leave_out_unanswered()
+    cycle.join_twins()
+    cycle.select(selection, regions)
+    cycle.leave_out_unanswered()
+    cycle.recover_blanked_answers(["booklet", "mode"])
+    if len(information):
+        add_information(cycle, information)
+    return cycle
+
+
+def _keep_the_upper_grade(cycle: Imported) -> None:
+    """TIMSS 1995 tested two adjacent grades. Its results, and every later cycle, are of the upper one."""
+    if "IDGRADER" not in cycle.students:
+        return
+    is_upper = cycle.students.pop("IDGRADER") == UPPER_GRADE
+    if cycle.cycle == "1995" and is_upper.any():
+        cycle.keep_students(is_upper.to_numpy(), "outside the upper grade")
+
+
+def _name_extra_samples(cycle: Imported) -> set[str]:
+    """A sample beside a country's main one gets a name of its own, as in TUR-bridge. Returns those, and the regions."""
+    students = cycle.students
+    sample = students.pop("sample")
+    is_extra = (sample != "") & (sample.groupby(students["country"]).transform("nunique") > 1)
+    for (country, name), _ in students[(sample != "") & ~is_extra].groupby(["country", sample]):
+        cycle.notes.append(f"{country} is its {name} sample, not the one whose results were published.")
+    students["country"] = students["country"].mask(is_extra, students["country"] + "-" + sample)
+    is_region = students.pop("IDCNTRY") > LAST_COUNTRY_NUMBER if "IDCNTRY" in students else False
+    return set(students["country"][is_extra | is_region])
