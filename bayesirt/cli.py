@@ -9,6 +9,7 @@ from typing import Any
 
 import bayesirt as bi
 from bayesirt.errors import FitError, InputError, RunError
+from bayesirt.limits import MAPPED_TO_READ, check_address_space
 
 DONE, CUT_SHORT, BAD_INPUT, SOME_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 DEMO = {"students": 9_600, "countries": 8}
@@ -191,6 +192,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name must not crash a terminal that cannot show it
     try:
+        check_address_space(MAPPED_TO_READ)
         return arguments.action(arguments)
     except (InputError, FitError, RunError, OSError, MemoryError) as error:
         print(f"bayesirt: {'out of memory. ' * isinstance(error, MemoryError)}{error}", file=sys.stderr)

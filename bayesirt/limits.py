@@ -16,6 +16,8 @@ LIMITS = {
     "unpacked bytes": 40 * 10**9,
     "bytes of text": 4 * 10**9,
 }
+# Bytes of address space that native libraries map, mostly unused: to read data, then to fit and report, and for each core.
+MAPPED_TO_READ, MAPPED_TO_FIT, MAPPED_A_CORE = 1.9e9, 1.0e9, 0.1e9
 
 
 def check_limit(kind: str, count: int, owner: str) -> None:
@@ -37,6 +39,19 @@ def memory_limit() -> int:
 
 def free_memory() -> int:
     return min(psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss)
+
+
+def check_address_space(needed: float, *, beyond_current: bool = False) -> None:
+    """Refuse to go on under too low a `ulimit -v`. OpenBLAS and others would kill the process, with no error to catch."""
+    process = psutil.Process()
+    cap = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
+    if cap > 0:
+        needed += MAPPED_A_CORE * len(process.cpu_affinity()) + beyond_current * process.memory_info().vms
+        if needed > cap:
+            raise InputError(
+                f"This needs {needed / 1e9:.1f} GB of address space or more, most of it for libraries, and 'ulimit -v' "
+                f"allows {cap / 1e9:.1f}. Raise that limit."
+            )
 
 
 def check_memory(needed: float, work: str, advice: str) -> None:

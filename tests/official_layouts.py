@@ -5,14 +5,43 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pyreadstat
+import pytest
 
+import bayesirt as bi
 from bayesirt.official.syntax import parse_syntax
+from benchmarks.common import DATA
 
 MISSING = {6: "Not Reached", 7: "Not Applicable", 8: "Invalid", 9: "No Response"}
 ONE_DIGIT = {0: "No credit", 1: "Full credit"} | MISSING
 TWO_DIGIT = {0: "00 - No credit", 1: "01 - No credit", 11: "11 - Full credit", 12: "12 - Full credit"}
 TWO_DIGIT |= {90 + value: label for value, label in MISSING.items()}
 STEMS = {2015: "CY6_MS_CMB_STU", 2018: "CY07_MSU_STU", 2022: "CY08MSP_STU"}
+
+
+def real(name):
+    if not (DATA / name).is_dir():
+        pytest.skip(f"{name} is not here")
+    return DATA / name
+
+
+def codebook(path):
+    """Each column's label, and its codes with theirs."""
+    book = {}
+    for name, label, code, text, _ in pd.read_csv(path, dtype=str, keep_default_na=False).to_numpy():
+        if name:
+            book[name] = label, (codes := {})
+        elif code:
+            codes[code] = text
+    return book
+
+
+def reference_run(folder):
+    """The summary of an imported study's reference specification, which must converge."""
+    study = bi.load_study(folder)
+    study = bi.Study(study.data, bi.Multiverse(**study.multiverse.reference.levels), study.options)
+    results = bi.run(study, ["ml"], workers=1, progress=False)
+    assert results.failures().empty
+    return results.summary()
 
 
 def write_spss_cycle(twin, year, folder, paper_country=None):

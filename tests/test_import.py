@@ -14,15 +14,8 @@ from bayesirt.cli import main
 from bayesirt.official.archives import plain_files
 from bayesirt.official.imported import table
 from bayesirt.official.syntax import parse_syntax
-from benchmarks.common import DATA
 from tests.conftest import KEYS, read, small_frame
-from tests.official_layouts import write_fixed_width, write_spss_cycle
-
-
-def real(name):
-    if not (DATA / name).is_dir():
-        pytest.skip(f"{name} is not here")
-    return DATA / name
+from tests.official_layouts import real, write_fixed_width, write_spss_cycle
 
 
 def everybody(folder):

@@ -83,7 +83,7 @@ def _refuse_value(column: pd.Series, value: object) -> None:
     if re.fullmatch(r"\d*[.,]\d+|\d+/\d+", code(value)):
         raise InputError(f"{where}, a fraction. Scores are whole numbers: recode 0, 0.5 and 1 as 0, 1 and 2.")
     raise InputError(
-        f"{where}, which is no score: scores are whole numbers from 0 to {TOP_SCORE}. {_DECLARE}; if it is a raw "
+        f"{where}, which is no score: scores go up to {TOP_SCORE}. {_DECLARE}; if it is a raw "
         "answer, score the item first."
     )
 

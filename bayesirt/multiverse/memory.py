@@ -6,7 +6,7 @@ from typing import NamedTuple
 from loky import cpu_count
 
 from bayesirt.data.assessment import Assessment
-from bayesirt.limits import check_memory, free_memory
+from bayesirt.limits import MAPPED_TO_FIT, check_address_space, check_memory, free_memory
 
 # Python, the libraries and their compiled code.
 PROCESS = 700e6
@@ -27,6 +27,7 @@ class Demand(NamedTuple):
         check_memory(
             (self.data + self.fit + self.kept) / 2, "This analysis", "Use fewer countries, items or specifications."
         )
+        check_address_space(MAPPED_TO_FIT + self.fit + self.kept, beyond_current=True)
 
     def workers(self) -> int:
         room = (free_memory() - self.kept - self.data) // (PROCESS + self.data + self.fit)

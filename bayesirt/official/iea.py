@@ -131,10 +131,14 @@ def import_iea(
     method = "jk2-full" if int(year) >= FIRST_WITH_BOTH_HALVES else "jk2-half"
     keys = {"weight": "TOTWGT", "jk_zone": "JKZONE", "jk_rep": "JKREP", "replicate_method": method}
     rules = {"model": "2PL", "dif": "none", "missing": "all-wrong"}
-    if int(year) >= FIRST_WITH_INDICATORS:
-        rules["missing"] = "omitted-wrong"
     credit = f"{study} {year}, by the IEA"
     cycle = Imported(year, credit, students, items, scores, ledger[["label", "reason"]], keys, rules)
+    if int(year) >= FIRST_WITH_INDICATORS:
+        rules["missing"] = "omitted-wrong"
+        cycle.notes.append(
+            "The IEA leaves omitted and not-reached answers missing, as 'ignored' does, but also scales indicators of "
+            "non-response. No level of 'missing' is that rule; 'omitted-wrong' comes nearest to its results."
+        )
     cycle.match = {
         domain: pattern
         for domain, pattern in _PLAUSIBLE.items()
