@@ -16,8 +16,8 @@ def stacked(names, frames=FRAMES):
     return pd.concat([frame.assign(wave=name) for name, frame in zip(names, frames, strict=False)], ignore_index=True)
 
 
-def trends(data, methods=("ml",), **settings):
-    study = bi.Study(data, trend=bi.TrendSettings(plausible_values=5, **settings))
+def trends(data, methods=("ml",), plausible_values=5, **settings):
+    study = bi.Study(data, trend=bi.TrendSettings(plausible_values=plausible_values, **settings))
     return bi.run_trends(study, methods, workers=1, progress=False)
 
 
@@ -49,7 +49,7 @@ def test_named_cycles_keep_the_declared_order(tmp_path):
     with pytest.raises(bi.InputError, match="cycle in 'cycle_order' 'end'"):
         read(frame, cycle="wave", cycle_order=names[:2])
     named, numbered = (
-        trends(read(stacked(own), cycle="wave", cycle_order=own, groups="female"), ["ml", "laplace"]).estimates()
+        trends(read(stacked(own), cycle="wave", cycle_order=own, groups="female"), ["ml", "laplace"], 100).estimates()
         for own in (names, ["1", "2", "3"])
     )
     assert named["from"].map(dict(zip(names, "123", strict=True))).equals(numbered["from"])

@@ -42,7 +42,7 @@ def ledger(folder):
     [
         ("timss2019-official/asaturm7.rdata", 171, 169, "computer"),
         ("timss2019-official/bsaturm7.rdata", 206, 211, "computer"),
-        ("timss2019-official/bsaturb7.rdata", 117, 115, "paper"),
+        ("timss2019-official/bsaturb7.rdata", 114, 118, "paper"),
         ("timss2023-grade8-official", 200, 212, "computer"),
     ],
 )
@@ -71,7 +71,10 @@ def test_paper_items_link_to_their_digital_twins_in_the_next_cycle(tmp_path):
     paper = shutil.copy(real("timss2019-official") / "bsaturb7.rdata", tmp_path / "bsanzlm7.rdata")
     path = bi.import_files([paper, real("timss2023-grade8-official")], tmp_path / "out").path
     links = pd.read_csv(path.with_name("renamed_items.csv"))
-    assert len(links) > 80 and (links["item_2019"].str[2:] == links["item_2023"].str[2:]).all()
+    earlier, later = (pd.read_csv(path.with_name(f"items-{year}.csv"))["item"] for year in (2019, 2023))
+    twins = earlier[earlier.str.replace("P", "E", n=1).isin(later)]
+    assert len(twins) and set(links["item_2019"]) == set(twins)
+    assert (links["item_2019"].str[2:] == links["item_2023"].str[2:]).all()
 
 
 def test_every_item_of_the_2011_codebook_is_kept_or_has_its_reason(tmp_path):

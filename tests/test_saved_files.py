@@ -70,6 +70,10 @@ def test_a_word_for_missing_may_be_a_category(tmp_path, suffix, cells, keys, exp
     assert ("240 cell(s) of 'NA' are taken as missing" in " ".join(data.notes)) == ("girl" in cells)
 
 
+def test_stray_spellings_of_a_label_are_that_label():
+    assert set(columns.labels(pd.Series(["girl", "girl", "Girl", "girl.", "ｇｉｒｌ"]))) == {"girl"}
+
+
 @pytest.mark.parametrize("long", [False, True])
 def test_a_code_that_spss_declares_missing_is_never_a_score(tmp_path, long):
     frame, keys = FRAME.assign(Q1=FRAME["Q1"].mask(FRAME.index % 10 == 0, 2), id=FRAME.index), {}

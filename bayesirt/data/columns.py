@@ -73,9 +73,9 @@ def code(value: object) -> str:
 
 
 def labels(column: pd.Series, *, verbatim: bool = False) -> np.ndarray:
-    """Cells as text, '' where empty. Spellings that differ only in case take the commonest one.
+    """Cells as text, '' where empty. Spellings that differ only in case, width or a last full stop take the commonest.
 
-    With `verbatim`, 'NA' and '036' stay as they are: both are country codes.
+    With `verbatim` only case is evened, and 'NA' and '036' stay as they are: both are country codes.
     """
     index, values = pd.factorize(column)
     texts = [tidy_text(value) if verbatim and isinstance(value, str) else code(value) for value in values]
@@ -86,8 +86,9 @@ def labels(column: pd.Series, *, verbatim: bool = False) -> np.ndarray:
         empty = _empty_spellings(column, texts, has_blanks=bool((index < 0).any()))
         texts = ["" if text.casefold() in empty else text for text in texts]
     counts = np.bincount(index[index >= 0], minlength=len(texts))
-    spelling = {text.casefold(): text for _, text in sorted(zip(counts.tolist(), texts, strict=True))}
-    return np.array([spelling[text.casefold()] for text in texts] + [""], dtype=object)[index]
+    keys = [(text if verbatim else unicodedata.normalize("NFKC", text).removesuffix(".")).casefold() for text in texts]
+    spelling = {key: text for _, text, key in sorted(zip(counts.tolist(), texts, keys, strict=True))}
+    return np.array([spelling[key] for key in keys] + [""], dtype=object)[index]
 
 
 def _empty_spellings(column: pd.Series, texts: list[str], *, has_blanks: bool) -> set[str]:
