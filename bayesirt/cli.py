@@ -35,7 +35,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
     study, store = bi.load_study(arguments.study), Store(arguments.out)
     earlier = store.manifest() if (store.folder / MANIFEST).exists() else {}
-    if arguments.plausible_values and not store.is_as_written(PLAUSIBLE_VALUES, earlier):
+    if arguments.plausible_values and not store.may_be_a_runs(PLAUSIBLE_VALUES, earlier):
         store.refuse_to_replace([PLAUSIBLE_VALUES])
     results = bi.run(study, **_execution(arguments))
     show_results(results)
@@ -49,6 +49,7 @@ def _run(arguments: argparse.Namespace) -> int:
         )
         with store.writing():
             manifest = store.manifest()
+            store.retire(PLAUSIBLE_VALUES, manifest)
             store.write_recorded(PLAUSIBLE_VALUES, csv_bytes(values.reset_index()), manifest)
             store.write_manifest(manifest)
     return SOME_FAILED if len(results.failures()) else DONE

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 import bayesirt as bi
@@ -82,6 +83,25 @@ def test_a_break_in_a_covariate_is_named_by_check_and_the_findings(change, words
     checked = describe_study(bi.Study(data, trend=bi.TrendSettings(covariates=["escs", "female"])))
     for text in (" ".join(checked), " ".join(trend_findings(trends(data, covariates=["escs", "female"])))):
         assert words in text and text.count("may be a break in") == bool(change)
+
+
+def test_years_of_two_digits_are_not_sorted(tmp_path):
+    FRAMES[0].to_csv(path := tmp_path / "a.csv", index=False)
+    for keys in ({}, {"cycle_order": ["99", "03"]}):
+        assert bi.Assessment.from_cycles({"99": {"path": path}, "03": {"path": path}}, **KEYS | keys).cycles == [
+            "99",
+            "03",
+        ]
+    with pytest.raises(bi.InputError, match="do not tell which cycle came first"):
+        trends(read(stacked(["T99", "T03"]), cycle="wave"))
+
+
+def test_codes_whose_labels_swap_are_refused(tmp_path):
+    for year, labels in ((2019, {0: "Boy", 1: "Girl"}), (2023, {0: "girl", 1: "boy"})):
+        pyreadstat.write_sav(FRAMES[0], tmp_path / f"{year}.sav", variable_value_labels={"female": labels})
+    data = bi.Assessment.from_cycles({year: {"path": tmp_path / f"{year}.sav"} for year in (2019, 2023)}, **KEYS)
+    with pytest.raises(bi.InputError, match="'girl' is 1 in 2019 but 0 in 2023"):
+        trends(data, covariates=["female"])
 
 
 def test_turkeys_break_in_hisei_is_named(turkey):

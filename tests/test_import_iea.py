@@ -50,7 +50,9 @@ def test_each_real_file_imports_and_runs(tmp_path, name, mathematics, science, m
     bi.import_files(real(".") / name, tmp_path, mode=mode)
     domains = pd.read_csv(tmp_path / "items.csv")["domain"].value_counts()
     assert (domains["mathematics"], domains["science"]) == (mathematics, science)
-    assert reference_run(tmp_path)["reference_se"].between(1, 7).all()
+    official = bi.describe_values(bi.load_study(tmp_path).data, "?SMMAT0?")
+    ours = reference_run(tmp_path).query("domain == 'mathematics' and parameter == 'mean'")
+    np.testing.assert_allclose(ours["reference_se"], official["se"], rtol=0.15)
 
 
 def test_a_bridge_sample_is_never_merged_into_its_country(tmp_path):
@@ -100,6 +102,18 @@ def test_every_file_name_has_the_ieas_year():
         parsed = parse_file_name(f"{row.Pop[:3]}AUS{row.Pop[3:]}.sav")
         assert parsed.year == str(row.Y) and (parsed.sample == "bridge") == (row.S2 == "Bridge")
         assert ("Advanced" in parsed.study) == (row.S1 == "TIMSSADVANCED")
+
+
+def test_an_untidy_folder_a_blank_booklet_and_an_unearned_score(tmp_path):
+    rng = np.random.default_rng(0)
+    answers = pd.DataFrame(rng.choice([20, 79], (200, 3)), columns=["E11M01C", "E11M02C", "E11M03C"])
+    values = {name: {20: "Correct", 10: "Partial", 79: "Incorrect", 96: "Not reached"} for name in answers}
+    plausible = {"ASEREA01": rng.normal(560, 70, 200), "ASRREA01": rng.normal(500, 70, 200)}
+    write_file(tmp_path / "asaause1.sav", answers, values, IDBOOK=[np.nan] + [1] * 199, **plausible)
+    (tmp_path / "notes.csv").write_text("a,b\n1\n1,2,3\n")
+    study = bi.load_study(bi.import_files(tmp_path, tmp_path / "out").path)
+    assert study.options.scale.columns(study.data) == ["ASEREA01"]
+    assert study.data.dataset["responses"].sum() == (answers[1:] == 20).sum().sum()
 
 
 def test_1995_keeps_its_upper_grade_and_regions_are_no_countries(tmp_path):

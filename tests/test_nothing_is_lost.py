@@ -1,7 +1,9 @@
 """A run never costs the user results, or files of their own."""
 
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -75,6 +77,18 @@ def test_an_edited_study_file_among_the_results_is_kept(folder):
     for options in ((), (), ("--overwrite",)):
         assert run(*options, study="out/study.toml") == 0 and (folder / "study.toml").read_text() == edited
         assert bi.load_study(folder / "study-as-run.toml").multiverse.model == ("1PL",)
+
+
+def test_files_that_may_hold_a_users_work_are_renamed(folder):
+    shutil.rmtree(folder)
+    shutil.copytree(Path(__file__).with_name("format_1"), folder)
+    for name in ("study.toml", "plausible_values.csv"):
+        (folder / name).write_text("mine")
+    assert run("--overwrite") == 0 and not (folder / "plausible_values.csv").exists()
+    assert [file.read_text() for file in folder.glob("*-earlier-1.*")] == ["mine", "mine"]
+    for name in ("study.toml", "study-as-run.toml"):
+        (folder / name).write_text("mine")
+    assert run() == 0 and bi.load_study(folder / "study-as-run-2.toml").multiverse.dif == ("none",)
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="the cap on address space is Linux's")

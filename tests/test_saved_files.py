@@ -48,6 +48,46 @@ def test_three_digits_after_every_comma_are_settled_by_the_file_or_refused(tmp_p
     assert weights.max() / weights.min() == pytest.approx(frame["income"].max() / frame["income"].min())
 
 
+def test_replicate_weights_with_decimal_commas_get_one_reading(tmp_path):
+    weight = np.where(FRAME.index > 700, 1.85, 20.124)
+    factors = {f"r{one}": 0.5 + FRAME["school"] // 2**one % 2 for one in range(4)}
+    frame = FRAME.drop(columns="escs").assign(wgt=weight, **{name: weight * own for name, own in factors.items()})
+    frame.to_csv(tmp_path / "a.tsv", sep="\t", decimal=",", float_format="%.3f", index=False)
+    keys = {"replicate_weights": "r?", "replicate_method": "fay:0.5"}
+    ours, clean = bi.Assessment.from_file(tmp_path / "a.tsv", **KEYS | keys).dataset, read(frame, **keys).dataset
+    np.testing.assert_allclose(ours["replicate_factor"], clean["replicate_factor"], rtol=1e-6)
+
+
+def test_round_thousands_and_round_decimals_are_told_apart():
+    with pytest.raises(bi.InputError, match="thousands separator"):
+        columns.numbers(pd.Series(["1.000", "1.000", "1.250", "850"]))
+    assert list(columns.numbers(pd.Series(["1.250", "2.125", "40.000"]))) == [1.25, 2.125, 40]
+
+
+@pytest.mark.parametrize("rows", [[400], [100, 400]])
+def test_an_open_quotation_mark_swallows_no_students(tmp_path, rows):
+    frame = FRAME.assign(remark=np.where(FRAME.index.isin(rows), '"see teacher', "fine"))
+    frame.to_csv(tmp_path / "a.tsv", sep="\t", index=False, quoting=3)
+    with pytest.raises(bi.InputError, match=f"quotation mark in data row {rows[0] + 1}"):
+        bi.Assessment.from_file(tmp_path / "a.tsv", **KEYS)
+
+
+def test_a_sheet_with_nearly_the_same_header_is_a_rival_and_a_codebook_is_none(tmp_path):
+    keys = {"item_table": pd.DataFrame({"item": FRAME.columns[:8]})}
+    for name, other in (("rival", FRAME.drop(columns="Q1")), ("codebook", pd.DataFrame({"name": ["Q1"], "text": "a"}))):
+        with pd.ExcelWriter(tmp_path / f"{name}.xlsx") as book:
+            other.to_excel(book, sheet_name="first", index=False)
+            FRAME.to_excel(book, sheet_name="second", index=False)
+    assert bi.Assessment.from_file(tmp_path / "codebook.xlsx", **keys).dataset.sizes["student"] == 720
+    with pytest.raises(bi.InputError, match="several sheets"):
+        bi.Assessment.from_file(tmp_path / "rival.xlsx", **keys)
+
+
+def test_codes_stay_where_a_whole_country_has_them():
+    frame = FRAME.assign(Q1=FRAME["Q1"].mask(FRAME["cnt"] == "AUT", 9))
+    assert count(read(frame, omitted=["", 9]), OMITTED) == 240
+
+
 def test_a_grouped_school_number_is_not_another_school():
     assert list(columns.labels(pd.Series(["1", "1,000", "1,001"]))) == ["1", "1000", "1001"]
 
@@ -142,6 +182,10 @@ HEADER, BODY = CSV.split("\n", 1)
     [
         ("b::c.csv", CSV.encode()),
         ("a.csv", CSV.encode("cp1252")),
+        ("comma-in-heading.csv", FRAME.rename(columns={"escs": "a (b, c)"}).to_csv(sep=";", index=False).encode()),
+        ("break-in-heading.csv", FRAME.rename(columns={"escs": "a\nb"}).to_csv(index=False).encode()),
+        ("break-in-cell.csv", FRAME.assign(remark="a, b\nc").to_csv(index=False).encode()),
+        ("header-ends-in-comma.csv", f"{HEADER},\n{BODY}".encode()),
         ("a.csv.bz2", bz2.compress(CSV.encode())),
         ("a.csv.xz", lzma.compress(CSV.encode())),
         ("row-names.tsv", FRAME.set_axis(FRAME.index + 1).to_csv(sep="\t", index_label=False).encode()),

@@ -16,6 +16,7 @@ from bayesirt.data import columns
 from bayesirt.data.cycle_order import order_of_cycles
 from bayesirt.data.design import Design, survey_design
 from bayesirt.data.evident import evident_design
+from bayesirt.data.items import first_item_names
 from bayesirt.data.joining import join_cycles
 from bayesirt.data.links import items_seen, unlinked
 from bayesirt.data.reading import fixed_order, notes_on_words_taken_as_missing, read_dataset, with_categories
@@ -52,6 +53,8 @@ class Assessment:
         What was adopted or left out, and why.
     adopted
         The survey design that was taken from the columns' names, in words: by cycle, or under '' for one file.
+    value_labels
+        Of SPSS and Stata files, by cycle as above: each background column's codes with their labels.
     """
 
     dataset: xr.Dataset
@@ -59,6 +62,7 @@ class Assessment:
     settings: DataSettings
     notes: tuple[str, ...] = ()
     adopted: Mapping[str, str] = field(default_factory=dict)
+    value_labels: Mapping[str, Mapping[str, Mapping[Any, str]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for kind, dim in (("students", "student"), ("items", "item")):
@@ -99,12 +103,14 @@ class Assessment:
             design_keys = {key: getattr(used, key) for key in DESIGN_KEYS if getattr(used, key)}
             cycle_keys[name] = cycle_keys[name] | design_keys
         order_of_cycles(read, settings)  # it refuses an order that lacks a cycle
-        return cls(dataset, background, settings.replace(domain_weights=by_domain, cycles=cycle_keys), notes, adopted)
+        settings = settings.replace(domain_weights=by_domain, cycles=cycle_keys)
+        value_labels = {name: data.value_labels[""] for name, data in read.items()}
+        return cls(dataset, background, settings, notes, adopted, value_labels)
 
     @classmethod
     def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
         assert settings.path
-        expected = [*settings.named_columns(), *settings.items[:20], settings.item_column or ""]
+        expected = [*settings.named_columns(), *first_item_names(settings), settings.item_column or ""]
         frame = read_table(settings.path, expected, "rows" if settings.item_column else "students", settings.sheets)
         try:
             return cls._read(frame, settings, whole=whole)
@@ -115,7 +121,8 @@ class Assessment:
     def _read(cls, frame: pd.DataFrame, settings: DataSettings, *, whole: bool = True) -> Self:
         if frame.empty:
             raise InputError("The table has no students.")
-        notes = frame.attrs.get("notes", [])
+        # pandas copies a frame's attrs into each column that is taken from it.
+        notes, labelled = frame.attrs.pop("notes", []), frame.attrs.pop("value_labels", {})
         if settings.cycle and not settings.cycle_order:
             kind = frame[columns.find(settings.cycle, frame)].dtype
             if isinstance(kind, pd.CategoricalDtype) and kind.ordered:
@@ -125,7 +132,8 @@ class Assessment:
         dataset, background = read_dataset(frame, settings, evident, whole=whole)
         adopted = {"": evident.description} if evident.keys else {}
         notes = (*notes, *evident.notes, *notes_on_words_taken_as_missing(background, settings.groups))
-        data = cls(dataset, background, settings, notes, adopted)._without_the_uninformative()
+        value_labels = {"": {name.casefold(): labelled[name] for name in background if name in labelled}}
+        data = cls(dataset, background, settings, notes, adopted, value_labels)._without_the_uninformative()
         order = fixed_order(data.dataset)
         data = replace(data, dataset=data.dataset.isel(student=order), background=data.background.iloc[order])
         for name in settings.domain_weights if whole else ():

@@ -119,7 +119,7 @@ class NotNumbersError(InputError):
 def numbers(column: pd.Series, *, in_any_unit: bool = False) -> np.ndarray:
     """Cells as floats, NaN where empty. Text may have decimal commas or grouped thousands, if it tells which.
 
-    With `in_any_unit`, as for weights, it need not tell where that changes all cells by the same factor.
+    With `in_any_unit`, as for the student weight, it need not tell where that changes all cells by the same factor.
     """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(dtype=float, na_value=np.nan)
@@ -129,11 +129,11 @@ def numbers(column: pd.Series, *, in_any_unit: bool = False) -> np.ndarray:
     except pa.ArrowInvalid:
         values = _written_numbers(text.str.strip(), in_any_unit=in_any_unit)
     # 1.234 beside 987 is likelier to be a thousand and more than to be a hundredth of its neighbours.
-    is_fraction = values % 1 > 0
-    whole = values[values % 1 == 0]
-    is_apart = is_fraction.any() and len(whole) and np.median(whole) > 10 * np.median(values[is_fraction]) > 0
-    if is_apart and text[is_fraction].str.strip().str.fullmatch(THREE_DIGITS.format(".")).all():
-        raise _ambiguous(text[is_fraction], "point")
+    has_point = text.str.contains(".", regex=False).to_numpy(bool) & ~np.isnan(values)
+    whole = values[~has_point & ~np.isnan(values)]
+    is_apart = has_point.any() and len(whole) and np.median(whole) > 10 * np.median(values[has_point]) > 0
+    if is_apart and text[has_point].str.strip().str.fullmatch(THREE_DIGITS.format(".")).all():
+        raise _ambiguous(text[has_point], "point")
     return values
 
 
@@ -142,20 +142,6 @@ def _ambiguous(cells: pd.Series, mark: str) -> InputError:
         f"In column '{cells.name}', '{cells.iloc[0]}' (data row {cells.index[0]}) may have a decimal {mark} or a "
         "thousands separator. Save the numbers with a decimal point and no grouping."
     )
-
-
-def with_decimal_points(frame: pd.DataFrame) -> pd.DataFrame:
-    """Settle columns such as 20,123 in a table of text whose other cells show that its commas are decimal."""
-    cells = frame.head(200).stack().dropna().astype("str").str.strip()
-    if not cells.str.fullmatch(r"[+-]?(0,\d+|\d+,(\d\d?|\d{4,}))").any():
-        return frame
-    frame = frame.copy(deep=False)
-    for place in range(frame.shape[1]):
-        column = frame.iloc[:, place].str.strip()
-        filled = column[~column.str.lower().isin(EMPTY)].dropna()
-        if filled.head(200).str.fullmatch(THREE_DIGITS.format(",")).all() and filled.str.contains(",").all():
-            frame.isetitem(place, column.str.replace(r"^([+-]?\d+),(\d+)$", r"\1.\2", regex=True))
-    return frame
 
 
 def _written_numbers(text: pd.Series, *, in_any_unit: bool) -> np.ndarray:

@@ -48,6 +48,14 @@ def item_table(settings: DataSettings, available: list[str], *, whole: bool = Tr
     )
 
 
+def first_item_names(settings: DataSettings) -> list[str]:
+    """A few names or globs of items, by which the header is found."""
+    if settings.items or settings.item_table is None:
+        return list(settings.items[:20])
+    names = read_side_table(settings.item_table, "item_table", ["item"], [])["item"]
+    return list(columns.labels(names.head(20), verbatim=True))
+
+
 def _renaming(settings: DataSettings) -> Callable[[str], str]:
     """From any cycle's name for an item to its name in the table's first column."""
     names: dict[str, str] = {}

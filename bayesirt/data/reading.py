@@ -10,7 +10,7 @@ from bayesirt.data import columns
 from bayesirt.data.evident import EvidentDesign
 from bayesirt.data.items import item_positions, item_table
 from bayesirt.data.long import widened
-from bayesirt.data.scoring import NOT_GIVEN, keep_unseen_items_not_given, score_items
+from bayesirt.data.scoring import NOT_GIVEN, score_items
 from bayesirt.data.settings import Cell, DataSettings
 from bayesirt.data.students import read_students, replicate_columns
 from bayesirt.data.tables import without_missing_codes
@@ -38,9 +38,8 @@ def read_dataset(
         raise InputError("The item table lists none of its columns.")
     frame, items, cells = _apply_exclusions(frame, items, settings)
     dataset = read_students(frame, settings, evident)
-    scores = score_items(frame[items["column"]], settings, declared)
     samples = [dataset["cycle"].values + "\t" + dataset[key].values for key in ("country", "booklet")]
-    keep_unseen_items_not_given(scores, settings, samples)
+    scores = score_items(frame[items["column"]], settings, declared, samples)
     for cell in cells:
         scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
     dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(

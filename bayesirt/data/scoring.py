@@ -18,6 +18,8 @@ TOP_SCORE = 19
 KINDS = {"not_given": NOT_GIVEN, "omitted": OMITTED, "not_reached": NOT_REACHED}
 # Stands in a long table's wide form where a student has no row for an item.
 NO_ROW = "(no row)"
+# Keeps empty cells that are listed as answers apart from the codes of their kind, for a while.
+_EMPTY_SHIFT = -10
 _DECLARE = (
     "If it marks a missing answer, list it under 'not_given' (not administered, so never counted), 'omitted' or "
     "'not_reached'"
@@ -34,10 +36,18 @@ def _listed_codes(settings: DataSettings) -> dict[str, int]:
 
 
 def score_items(
-    frame: pd.DataFrame, settings: DataSettings, declared: Mapping[str, list[tuple[Any, Any]]]
+    frame: pd.DataFrame,
+    settings: DataSettings,
+    declared: Mapping[str, list[tuple[Any, Any]]],
+    samples: list[np.ndarray],
 ) -> np.ndarray:
-    """Scores by student and item, from a frame of item columns and the ranges that its file declares missing."""
+    """Scores by student and item, from a frame of item columns and the ranges that its file declares missing.
+
+    `samples` label the students by booklet and by country. Where empty cells are listed as answers, an item that is
+    empty throughout such a sample was still not given.
+    """
     listed = _listed_codes(settings)
+    listed |= {text: kind + _EMPTY_SHIFT for text, kind in listed.items() if text in EMPTY and kind != NOT_GIVEN}
     blank = listed.get("", NOT_GIVEN)
     meaning = dict.fromkeys((*EMPTY, "none"), blank) | {str(score): score for score in range(TOP_SCORE + 1)}
     meaning |= {"false": 0, "true": 1, NO_ROW: NOT_GIVEN} | listed
@@ -66,16 +76,13 @@ def score_items(
             f"The code '{absent[0].upper()}' is listed, but no item holds it as text: here it cannot be told from an "
             'empty cell. If all empty cells are such answers, list "" in its place; otherwise give them a number.'
         )
+    if min(listed.values(), default=0) < NOT_REACHED:
+        is_empty = scores < NOT_REACHED
+        is_filled = ~is_empty & (scores != NOT_GIVEN)
+        scores[is_empty] -= _EMPTY_SHIFT
+        for sample, names in map(pd.factorize, samples):
+            scores[(items_seen(sample, is_filled, len(names)) == 0)[sample]] = NOT_GIVEN
     return scores
-
-
-def keep_unseen_items_not_given(scores: np.ndarray, settings: DataSettings, samples: list[np.ndarray]) -> None:
-    """Where empty cells are listed as answers, an item that nobody in a booklet or country answered was still not given."""
-    if all(kind == NOT_GIVEN for text, kind in _listed_codes(settings).items() if text in EMPTY):
-        return
-    for labels in samples:
-        sample, names = pd.factorize(labels)
-        scores[(items_seen(sample, scores >= 0, len(names)) == 0)[sample]] = NOT_GIVEN
 
 
 def _refuse_value(column: pd.Series, value: object) -> None:

@@ -23,7 +23,9 @@ def read_students(frame: pd.DataFrame, settings: DataSettings, evident: EvidentD
         return "student", columns.required_labels(_column(frame, name), verbatim=verbatim)
 
     with evident.explaining_faults("weight"):
-        weight = read_weights(_column(frame, settings.weight)) if settings.weight else np.ones(len(frame))
+        weight = (
+            read_weights(_column(frame, settings.weight), in_any_unit=True) if settings.weight else np.ones(len(frame))
+        )
     with evident.explaining_faults("school"):
         school = label(settings.school or None)
     students = xr.Dataset(
@@ -81,8 +83,8 @@ def replicate_columns(frame: pd.DataFrame, settings: DataSettings) -> list[str]:
     return sorted(found, key=columns.natural_order)
 
 
-def read_weights(column: pd.Series) -> np.ndarray:
-    values = columns.numbers(column, in_any_unit=True)
+def read_weights(column: pd.Series, *, in_any_unit: bool = False) -> np.ndarray:
+    values = columns.numbers(column, in_any_unit=in_any_unit)
     bad = ~np.isfinite(values) | (values < 0)
     if bad.any():
         raise InputError(

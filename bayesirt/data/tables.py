@@ -1,6 +1,6 @@
 """Files to DataFrames. Text files are read as text; `columns` gives the cells their meaning.
 
-A frame's `attrs` may hold the `missing` ranges that its file declares, and `notes` on what was not read.
+A frame's `attrs` may hold the `missing` ranges and `value_labels` that its file declares, and `notes` on what was not read.
 """
 
 import zipfile
@@ -14,7 +14,7 @@ import pyarrow.parquet
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from bayesirt.data import columns
-from bayesirt.data.text import TITLE_LINES, delimited_table, first_lines, header_likeness, read_text, text_of
+from bayesirt.data.text import TITLE_LINES, delimited_table, first_lines, header_cells, read_text, text_of
 from bayesirt.errors import InputError, listing
 from bayesirt.limits import check_limit, check_memory
 
@@ -54,7 +54,7 @@ def _check_size(path: Path, limit: str, rows: int, row_bytes: float) -> None:
 
 
 def _read_delimited(path: Path, request: Request) -> pd.DataFrame:
-    return columns.with_decimal_points(delimited_table(read_text(path), request.expected))
+    return delimited_table(read_text(path), request.expected)
 
 
 def _read_parquet(path: Path, request: Request) -> pd.DataFrame:
@@ -87,7 +87,7 @@ def _read_workbook(path: Path, request: Request) -> pd.DataFrame:
     }
 
     def table(name: str) -> pd.DataFrame:
-        header = max(range(len(lines[name])), key=lambda row: header_likeness(lines[name][row], request.expected))
+        header = header_cells(lines[name], request.expected)[0]
         return sheets[name].iloc[header + 1 :].set_axis(sheets[name].iloc[header].fillna(""), axis="columns")
 
     return _stacked(path, request, lines, table, [f"{name} (hidden)" for name in hidden]).infer_objects()
@@ -98,12 +98,12 @@ def _read_zip(path: Path, request: Request) -> pd.DataFrame:
         check_limit("bytes of text", sum(member.file_size for member in archive.infolist()), path.name)
         # macOS adds a hidden twin of each file.
         names = [name for name in archive.namelist() if not (name.endswith("/") or Path(name).name.startswith("."))]
-        tables = [name for name in names if Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".dat", "")]
+        tables = [name for name in names if Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".dat")] or names[:1]
         texts = {name: text_of(archive.open(name), path) for name in tables}
     lines = {name: first_lines(text) for name, text in texts.items() if text.strip()}
 
     def table(name: str) -> pd.DataFrame:
-        return columns.with_decimal_points(delimited_table(texts[name], request.expected))
+        return delimited_table(texts[name], request.expected)
 
     return _stacked(path, request, lines, table, [name for name in names if name not in tables])
 
@@ -121,14 +121,15 @@ def _stacked(
     if request.sheets:
         chosen = columns.match(request.sheets, lines, "sheet")
     else:
-        likeness = {name: max(header_likeness(line, request.expected) for line in own) for name, own in lines.items()}
-        chosen = [name for name in lines if likeness[name] == max(likeness.values())]
-        if len(chosen) > 1 and likeness[chosen[0]][0]:
+        headers = {name: header_cells(own, request.expected)[1:] for name, own in lines.items()}
+        found, cells = max(headers.values(), key=lambda header: header[0])
+        chosen = [name for name, (_, own) in headers.items() if 2 * len(own & cells) >= len(cells)]
+        chosen += [name for name, (count, _) in headers.items() if count == found > 0 and name not in chosen]
+        if len(chosen) > 1:
             raise InputError(
                 f"{path.name} has several sheets or files with such a header: {listing(chosen)}. Save the right one "
                 "alone. For the answers, 'sheets' in [data] can name it, or several to stack (\"*\" is all)."
             )
-        chosen = chosen[:1]
     frame = _tidy(table(chosen[0])) if len(chosen) == 1 else columns.stack([_tidy(table(name)) for name in chosen])
     if unread := [*(name for name in lines if name not in chosen), *unreadable]:
         frame.attrs["notes"] = [f"Of {path.name}, {listing(chosen)} was read, and not {listing(unread)}."]
@@ -148,6 +149,7 @@ def _read_statistical(path: Path, request: Request) -> pd.DataFrame:
     frame.attrs["missing"] = ranges | {
         name: [(own, own) for own in each] for name, each in meta.missing_user_values.items()
     }
+    frame.attrs["value_labels"] = meta.variable_value_labels
     return frame
 
 

@@ -17,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from bayesirt.data.columns import EMPTY, THREE_DIGITS
 from bayesirt.errors import InputError
 from bayesirt.limits import check_limit, check_memory
 
@@ -48,11 +49,18 @@ def text_of(file: IO[bytes], path: Path) -> str:
     return str(text)
 
 
-def header_likeness(line: str, expected: Sequence[str]) -> tuple[int, bool]:
-    """How many of the expected names or globs a line holds, and whether it has several cells."""
-    cells = [cell.strip().strip('"').strip().casefold() for cell in re.split(f"[{SEPARATORS}]", line)]
-    found = sum(any(fnmatchcase(cell, name.casefold()) for cell in cells) for name in expected if name)
-    return found, len(cells) > 1
+def header_cells(lines: Sequence[str], expected: Sequence[str]) -> tuple[int, int, set[str]]:
+    """The line that is most like the header, how many of the expected names or globs it holds, and its cells."""
+
+    def likeness(row: int) -> tuple[int, bool]:
+        found = sum(any(fnmatchcase(cell, name.casefold()) for cell in cells[row]) for name in expected if name)
+        return found, len(cells[row]) > 1
+
+    cells = [
+        [cell.strip().strip('"').strip().casefold() for cell in re.split(f"[{SEPARATORS}]", line)] for line in lines
+    ]
+    header = max(range(len(lines)), key=likeness)
+    return header, likeness(header)[0], set(cells[header]) - {""}
 
 
 def first_lines(text: str) -> list[str]:
@@ -64,27 +72,68 @@ def delimited_table(text: str, expected: Sequence[str]) -> pd.DataFrame:
     lines = first_lines(text)
     if not any(line.strip() for line in lines):
         raise ValueError("it is empty, or not text.")
-    header = max(range(len(lines)), key=lambda row: header_likeness(lines[row], expected))
-    has_separator = any(mark in lines[header] for mark in SEPARATORS)
-    separator = csv.Sniffer().sniff(lines[header], SEPARATORS).delimiter if has_separator else ","
-    names, *rows = csv.reader(lines[header:], delimiter=separator, skipinitialspace=True)
-    has_extra_field = {len(row) for row in rows if any(row)} == {len(names) + 1}
-    places = [str(place) for place in range(len(names) + has_extra_field)]
-    frame = pyarrow.csv.read_csv(
-        pa.BufferReader(text.encode()),
-        pyarrow.csv.ReadOptions(skip_rows=header + 1, column_names=places, block_size=1 << 24),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: "error" if row.text.strip(SEPARATORS + ' "\x1a') else "skip",
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(places, pa.large_string()), null_values=[""], strings_can_be_null=True
-        ),
-    ).to_pandas()
+    header = header_cells(lines, expected)[0]
+    separator = max(SEPARATORS, key=lambda mark: len(next(csv.reader(lines[header:], delimiter=mark))))
+    reader = csv.reader(lines[header:], delimiter=separator, skipinitialspace=True)
+    names, rows_before = next(reader), header + reader.line_num
+    widths = {len(row) for row in reader if any(row)}
+    if len(widths) == 1 and not any(names[min(widths) :]):
+        names = names[: min(widths)]  # the header alone ends in separators
+    has_extra_field = widths == {len(names) + 1}
+    frame = _parsed(text, separator, rows_before, len(names) + has_extra_field)
+    if '"' in text and text.count("\n") + text.count("\r") - text.count("\r\n") > rows_before + len(frame):
+        _refuse_swallowed_rows(frame, separator)
     if has_extra_field:
         frame = _without_extra_field(frame)
-    return frame.set_axis(names, axis="columns")
+    return _with_decimal_points(frame, separator).set_axis(names, axis="columns")
+
+
+def _parsed(text: str, separator: str, rows_before: int, width: int) -> pd.DataFrame:
+    places = [str(place) for place in range(width)]
+    ragged: list[str] = []
+
+    def skip(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(SEPARATORS + ' "\x1a') and not ragged:
+            ragged.append(
+                f"the row that starts {row.text[:50]!r} has {row.actual_columns} fields, and the header {width}."
+            )
+        return "error" if ragged else "skip"
+
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(text.encode()),
+            pyarrow.csv.ReadOptions(skip_rows=rows_before, column_names=places, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(places, pa.large_string()), null_values=[""], strings_can_be_null=True
+            ),
+        ).to_pandas()
+    except pa.ArrowInvalid as error:
+        raise ValueError(ragged[0] if ragged else error) from None
+
+
+def _refuse_swallowed_rows(frame: pd.DataFrame, separator: str) -> None:
+    """A quotation mark that is never closed takes the next rows into its cell."""
+    for _, column in frame.items():
+        broken = column[column.str.contains("[\r\n]")]
+        swallowed = broken[broken.str.count(re.escape(separator)) >= max(frame.shape[1] - 1, 1)]
+        if len(swallowed):
+            raise ValueError(
+                f"a quotation mark in data row {swallowed.index[0] + 1}, before {swallowed.iloc[0][:20]!r}, is not "
+                "closed in that row. Remove it."
+            )
+
+
+def _with_decimal_points(frame: pd.DataFrame, separator: str) -> pd.DataFrame:
+    """Settle columns such as 20,123, where other cells or the semicolons show that the file's commas are decimal."""
+    texts = {name: frame[name].str.strip() for name in frame if frame[name].str.contains(",", regex=False).any()}
+    has_decimal_commas = any(own.str.fullmatch(r"[+-]?(0,\d+|\d+,(\d\d?|\d{4,}))").any() for own in texts.values())
+    if texts and separator == ";":
+        has_decimal_commas |= not frame.head(200).stack().str.fullmatch(r"\s*-?[\d,]+\.\d+\s*").any()
+    for name, column in texts.items() if has_decimal_commas else ():
+        if column[~column.str.lower().isin(EMPTY)].dropna().str.fullmatch(f"0|{THREE_DIGITS.format(',')}").all():
+            frame[name] = column.str.replace(",", ".")
+    return frame
 
 
 def _without_extra_field(frame: pd.DataFrame) -> pd.DataFrame:
@@ -92,7 +141,7 @@ def _without_extra_field(frame: pd.DataFrame) -> pd.DataFrame:
     first, last = frame.iloc[:, 0].dropna(), frame.iloc[:, -1]
     if last.isna().all():
         return frame.iloc[:, :-1]
-    if first.is_unique and first.str.fullmatch(r"[\d.]+").all() and first.iloc[0] == "1":
+    if first.is_unique and first.str.fullmatch(r"[\d.]+").all() and (first == "1").any():
         return frame.iloc[:, 1:]
     raise ValueError(
         "its rows have one field more than its header. If they start with R's row names, save the table with "

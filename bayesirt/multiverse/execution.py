@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from bayesirt.likelihood.logits import curve_fingerprint
 from bayesirt.model.checks import suspect_keys
 from bayesirt.multiverse import executors
 from bayesirt.multiverse.memory import Demand
-from bayesirt.multiverse.store import FACTS, PLAUSIBLE_VALUES, STUDY, STUDY_AS_RUN, Key, Store, digest
+from bayesirt.multiverse.store import FACTS, PLAUSIBLE_VALUES, STUDY, STUDY_AS_RUN, Key, Store
 from bayesirt.multiverse.tasks import Outcome, release
 from bayesirt.progress import Advance, unseen
 from bayesirt.spec.curves import BUILT_IN, CURVES
@@ -178,21 +179,23 @@ class Run:
         store, earlier = self.store, self._earlier
         if not store:
             return
-        own_files = [name for name in (STUDY, STUDY_AS_RUN, PLAUSIBLE_VALUES) if store.is_as_written(name, earlier)]
-        self.manifest["written"] = {name: digest((store.folder / name).read_bytes()) for name in own_files}
+        self.manifest["written"] = dict(earlier.get("written", {}))
         replaces = self._fit_store is store.replacement
         if replaces:
             store.remove_results()
             store.write_manifest(self.manifest | {"complete": False})
             store.take_fits(store.replacement)
-        if PLAUSIBLE_VALUES in own_files and (replaces or _reference(earlier) != _reference(self.manifest)):
-            (store.folder / PLAUSIBLE_VALUES).unlink()
-        if STUDY_AS_RUN in own_files:
-            (store.folder / STUDY_AS_RUN).unlink()
+        is_outdated = replaces or _reference(earlier) != _reference(self.manifest)
+        if is_outdated and store.may_be_a_runs(PLAUSIBLE_VALUES, earlier):
+            store.retire(PLAUSIBLE_VALUES, earlier)
+            self.manifest["written"].pop(PLAUSIBLE_VALUES, None)
+        if "written" not in earlier:
+            store.retire(STUDY, earlier)
+        # A study file that the user has edited may be the one being run, so it stays where it is.
+        names = chain([STUDY, f"{STUDY_AS_RUN}.toml"], (f"{STUDY_AS_RUN}-{number}.toml" for number in count(2)))
+        name = next(own for own in names if store.is_as_written(own, earlier) or not (store.folder / own).exists())
         note = "# Simulated data.\n" if self.study.report.simulated else ""
-        is_edited = (store.folder / STUDY).exists() and STUDY not in own_files
-        study = note + tomli_w.dumps(self.study.as_tables())
-        store.write_recorded(STUDY_AS_RUN if is_edited else STUDY, study.encode(), self.manifest)
+        store.write_recorded(name, (note + tomli_w.dumps(self.study.as_tables())).encode(), self.manifest)
         for name, table in tables.items():
             store.write_table(name, table)
         store.write_manifest(self.manifest | {"complete": True})

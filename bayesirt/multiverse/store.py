@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from bayesirt.files import cannot_write, csv_bytes, write_whole
 FORMAT_VERSION = 1
 MANIFEST, STUDY, REPORT, PLAUSIBLE_VALUES = "manifest.json", "study.toml", "report.html", "plausible_values.csv"
 # Takes the place of a study.toml that the user has edited.
-STUDY_AS_RUN = "study-as-run.toml"
+STUDY_AS_RUN = "study-as-run"
 # In place of a method: the facts about one part that no single fit holds.
 FACTS = "data"
 HEX = "[0-9a-f]"
@@ -153,9 +154,22 @@ class Store:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def is_as_written(self, name: str, manifest: dict[str, Any]) -> bool:
-        """Whether a run wrote this file, and nobody has changed it. Manifests of 0.2.0 keep no record."""
-        file, written = self.folder / name, manifest.get("written")
-        return file.exists() and bool(manifest) and (written is None or written.get(name) == digest(file.read_bytes()))
+        """Whether a run is known to have written this file, and nobody has changed it."""
+        file = self.folder / name
+        return file.exists() and manifest.get("written", {}).get(name) == digest(file.read_bytes())
+
+    def may_be_a_runs(self, name: str, manifest: dict[str, Any]) -> bool:
+        """Perhaps edited since. Manifests of 0.2.0 keep no record, so there any file may be."""
+        return bool(manifest) and name in manifest.get("written", [name])
+
+    def retire(self, name: str, manifest: dict[str, Any]) -> None:
+        """Remove an outdated file. One that may hold a user's work is renamed instead."""
+        file = self.folder / name
+        if self.is_as_written(name, manifest):
+            file.unlink()
+        elif file.exists():
+            names = (file.with_stem(f"{file.stem}-earlier-{number}") for number in count(1))
+            file.rename(next(other for other in names if not other.exists()))
 
     def write_recorded(self, name: str, content: bytes, manifest: dict[str, Any]) -> None:
         """Write a file that a user might also write or edit, and enter it in the manifest."""

@@ -141,9 +141,10 @@ def import_iea(
         )
     cycle.match = {
         domain: pattern
-        for domain, pattern in _PLAUSIBLE.items()
+        for domain, pattern in (_PLAUSIBLE | {"reading": f"?S{'E' if study == 'ePIRLS' else 'R'}REA0?"}).items()
         if students.columns.str.fullmatch(pattern.replace("?", ".")).any()
     }
+    cycle.keep_students((students["booklet"] != "").to_numpy(), "without a booklet")
     _keep_the_upper_grade(cycle)
     cycle.select_mode(selection.mode)
     regions = _name_extra_samples(cycle)
@@ -152,6 +153,7 @@ def import_iea(
     cycle.join_twins()
     cycle.select(selection, regions)
     cycle.leave_out_unanswered()
+    cycle.close_gaps_in_scores()
     cycle.recover_blanked_answers(["booklet", "mode"])
     if len(information):
         add_information(cycle, information)

@@ -21,6 +21,7 @@ from bayesirt.official.derived import derived_items
 from bayesirt.spec.factors import LEVELS
 
 DOMAINS = {"M": "mathematics", "R": "reading", "S": "science", "P": "physics"}
+LEAST_TO_SHOW_ALL_SCORES = 5_000
 NOT_CHOSEN, NO_ANSWERS = "outside the chosen domains or mode", "no student here has an answer"
 
 
@@ -161,6 +162,21 @@ class Imported:
             answered | self.students["country"].isin(self.students["country"][answered].unique()).to_numpy(),
             "in countries without answers",
         )
+
+    def close_gaps_in_scores(self) -> None:
+        """Labels can list partial credit that nobody earned. With many answers, the scores that occur set the top one."""
+        recoded = []
+        for item in np.flatnonzero(self.items["top"] > 1):
+            scores = self.scores[:, item]
+            earned = np.flatnonzero(np.bincount(valid := scores[scores >= 0]))
+            if len(earned) > 1 and earned[-1] >= len(earned):
+                scores[scores >= 0] = np.searchsorted(earned, valid)
+                recoded.append(self.items.loc[item, "item"])
+            elif len(valid) < LEAST_TO_SHOW_ALL_SCORES:
+                continue
+            self.items.loc[item, "top"] = max(len(earned) - 1, 1)
+        if recoded:
+            self.notes.append(f"Nobody earned some score of {listing(recoded)}, so the higher ones were moved down.")
 
     def select_mode(self, mode: str | None) -> None:
         if mode:

@@ -13,7 +13,7 @@ from bayesirt.official.archives import plain_files
 from bayesirt.official.iea import iea_cycle, import_iea, parse_file_name
 from bayesirt.official.imported import Imported, Selection, table
 from bayesirt.official.pisa import OTHER_FILES, import_pisa, pisa_cycle
-from bayesirt.official.pisa_students import WEIGHT, add_escs_trend
+from bayesirt.official.pisa_students import add_escs_trend, is_student_file
 from bayesirt.official.sources import Source, open_sources
 from bayesirt.official.study_files import study_files
 from bayesirt.official.workbooks import add_fixed_items, read_workbook
@@ -79,8 +79,8 @@ def _import_cycles(paths: list[Path], selection: Selection, advance: Advance) ->
         raise InputError(f"The files are of different studies ({listing(sorted(studies))}). Import each on its own.")
     if len(by_cycle) == 1 and studies == {"PISA"}:
         # A student table under another name can only belong to the one cycle.
-        next(iter(by_cycle.values())).extend(source for source in strange if WEIGHT in source.labels)
-        strange = [source for source in strange if WEIGHT not in source.labels]
+        next(iter(by_cycle.values())).extend(source for source in strange if is_student_file(source))
+        strange = [source for source in strange if not is_student_file(source)]
     cycles, used = [], set()
     for (study, year), files in sorted(by_cycle.items()):
         if study == "PISA":

@@ -100,6 +100,7 @@ def import_pisa(study: str, name: str, sources: Sequence[Source], selection: Sel
     cycle.select(selection, REGIONS - asked)
     if year >= 2015:
         cycle.leave_out_unanswered()
+    cycle.close_gaps_in_scores()
     if any(map(is_scored_file, item_files)):
         cycle.missing_levels = ("all-wrong", "omitted-wrong")
     else:

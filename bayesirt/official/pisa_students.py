@@ -35,7 +35,7 @@ def student_keys(source: Source, found: dict[str, pd.Series], cycle: int) -> pd.
 
 
 def is_student_file(source: Source) -> bool:
-    return WEIGHT in source.labels or "PV1READ" in source.labels
+    return "CNT" in source.labels and (WEIGHT in source.labels or "PV1READ" in source.labels)
 
 
 def _student_file(source: Source, cycle: int, students: pd.DataFrame, wanted: Callable[[str], Any]) -> pd.DataFrame:

@@ -108,9 +108,11 @@ def _r_data(path: Path) -> Source:
     # A text column's labels come without their names, and no item is one.
     coded = {name: own["labels"] for name, (_, own) in table.items() if hasattr(own.get("labels"), "dims")}
 
-    def column(name: str) -> pd.Series:
-        values = pd.Series(table[name][0], name=name)
-        return values.mask(values.isna())  # R's NA is a signalling NaN
+    # All files are open at once, and codes take an eighth of the memory as places among the distinct values.
+    stored = {}
+    for name, (values, _) in table.items():
+        places, distinct = pd.factorize(pd.Series(values))
+        stored[name] = pd.Categorical.from_codes(places, distinct, validate=False)
 
     def missing(attributes: dict[str, Any]) -> set[str]:
         ranged = _codes_between(*attributes["na_range"]) if "na_range" in attributes else ()
@@ -120,7 +122,7 @@ def _r_data(path: Path) -> Source:
         path.name,
         path.name,
         {name: str(attributes.get("label", [""])[0]) for name, (_, attributes) in table.items()},
-        lambda names: ((name, column(name)) for name in names),
+        lambda names: ((name, pd.Series(np.asarray(stored[name]), name=name)) for name in names),
         {
             name: dict(zip(map(code, own.values), map(str, own[own.dims[0]].values), strict=True))
             for name, own in coded.items()
@@ -163,8 +165,15 @@ def _fixed_width(path: Path, syntax: Syntax, syntax_name: str) -> Source:
     return Source(path.name, names, dict.fromkeys(syntax.fields, ""), read, syntax.values, syntax.missing)
 
 
+def _unused(name: str) -> Source:
+    return Source(name, "", {}, lambda _: iter(()))
+
+
 def _plain_table(path: Path) -> Source:
-    frame = read_table(path, ["cnt", "w_fstuwt", "escs_trend"]).rename(columns=str.upper).reset_index(drop=True)
+    try:
+        frame = read_table(path, ["cnt", "w_fstuwt", "escs_trend"]).rename(columns=str.upper).reset_index(drop=True)
+    except InputError as error:  # a folder may hold any table, so the import goes on without it
+        return _unused(f"{path.name} ({error})")
     return Source(path.name, path.name, dict.fromkeys(frame, ""), lambda names: ((name, frame[name]) for name in names))
 
 
@@ -196,7 +205,7 @@ def open_sources(paths: Sequence[Path], advance: Advance = unseen) -> list[Sourc
         if len(syntaxes) == 1 and (data_files or texts) == [path] and not re.search("(?i)read ?_?(me|\\.)", path.name):
             own = list(syntaxes)
         if not own and path not in data_files:
-            sources.append(Source(path.name, path.name, {}, lambda _: iter(())))  # a note beside the data
+            sources.append(_unused(path.name))  # a note beside the data
             continue
         if not own:
             known = (

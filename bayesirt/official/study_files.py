@@ -96,7 +96,8 @@ def _multiverse(cycles: Sequence[Imported], countries: int) -> dict[str, list[st
     levels = {"model": list(LEVELS["model"][:3]), "dif": list(LEVELS["dif"][:3]) if countries > 1 else ["none"]}
     levels = {factor: sorted(own, key=rules[factor].__ne__) for factor, own in levels.items()}
     levels["missing"] = _missing_levels(cycles, rules["missing"])
-    if not any(cycle.keys.get("adaptive") for cycle in cycles):
+    has_units = all(cycle.items.groupby("domain")["unit"].nunique().min() > 1 for cycle in cycles)
+    if has_units and not any(cycle.keys.get("adaptive") for cycle in cycles):
         levels["items"] = list(LEVELS["items"])
     if all("booklets" in cycle.tables for cycle in cycles):
         levels["positions"] = list(LEVELS["positions"])

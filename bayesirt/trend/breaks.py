@@ -26,6 +26,7 @@ def covariate_breaks(data: Assessment, variables: Sequence[Variable]) -> list[st
     school = np.arange(len(data.country_index)) if data.school_index is None else data.school_index
     countries = defaultdict(list)
     for variable in variables:
+        _refuse_recoded_labels(data, variable.name)
         students = pd.DataFrame(
             {"value": variable.values, "school": school, "country": data.country_index, "cycle": data.cycle_index}
         )
@@ -38,6 +39,20 @@ def covariate_breaks(data: Assessment, variables: Sequence[Variable]) -> list[st
         f"{note} ({listing(names)}). If its coding changed, conditional trends hold that change."
         for note, names in countries.items()
     ]
+
+
+def _refuse_recoded_labels(data: Assessment, name: str) -> None:
+    """SPSS and Stata files say what their codes mean. Only codes in use count, since those for missing often move."""
+    first: dict[str, tuple[str, str]] = {}
+    for cycle, labelled in data.value_labels.items():
+        if labels := labelled.get(name.casefold()):
+            in_use = set(columns.labels(data.column(name)[data.dataset["cycle"].values == cycle]))
+            for code, label in ((columns.code(value), label) for value, label in labels.items()):
+                if code in in_use and (earlier := first.setdefault(label.casefold(), (code, cycle)))[0] != code:
+                    raise InputError(
+                        f"In '{name}', '{label}' is {earlier[0]} in {earlier[1]} but {code} in {cycle}, by the files' "
+                        "value labels. Code them alike."
+                    )
 
 
 def _changes(earlier: pd.DataFrame, later: pd.DataFrame, where: str) -> Iterator[str]:
