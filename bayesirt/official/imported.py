@@ -83,12 +83,15 @@ class Imported:
     notes: list[str] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     missing_levels: tuple[str, ...] = LEVELS["missing"]
+    # The countries that some step has left out, in lower case.
+    _left_out: set[str] = field(default_factory=set)
 
     def keep_students(self, kept: np.ndarray, why: str) -> None:
         if kept.all():
             return
         country = self.students["country"]
         gone = sorted(set(country) - set(country[kept]))
+        self._left_out |= {name.casefold() for name in gone}
         self.notes.append(
             f"Left out {(~kept).sum():,} student(s) {why}" + (f", and so all of {listing(gone, 200)}." if gone else ".")
         )
@@ -104,7 +107,8 @@ class Imported:
             self.items, self.scores = self.items[kept].reset_index(drop=True), self.scores[:, kept]
 
     def leave_out_unanswered(self) -> None:
-        self.leave_out(dict.fromkeys(self.items["item"][self.scores.max(axis=0) < 0], NO_ANSWERS))
+        is_empty = (self.scores.min(axis=0) == NOT_GIVEN) & (self.scores.max(axis=0) == NOT_GIVEN)
+        self.leave_out(dict.fromkeys(self.items["item"][is_empty], NO_ANSWERS))
         if self.items.empty:
             raise InputError(f"The files of {self.credit} have no answers in the chosen domain and mode.")
 
@@ -139,7 +143,7 @@ class Imported:
         ):
             if chosen:
                 present = self.students[key].str.casefold()
-                if absent := [name for name in chosen if name.casefold() not in set(present.unique())]:
+                if absent := [name for name in chosen if name.casefold() not in {*present.unique(), *self._left_out}]:
                     self.notes.append(f"The files have no {key} {listing(absent, 200)}.")
                 self.keep_students(
                     present.isin([name.casefold() for name in chosen]).to_numpy(), f"outside the chosen {key} list"
