@@ -85,7 +85,7 @@ Figures = dict[tuple[str, str], Figure]
 def replicate_weights(students: pd.DataFrame) -> tuple[np.ndarray, float]:
     """The full weight and then each replicate's, a column each, and the factor of their squared deviations."""
     if "JKZONE" not in students:
-        replicates = students[matching(students.columns, "W_FSTR*")].to_numpy(float)
+        replicates = students[matching(students.columns, "W_FST*R*")].to_numpy(float)
         factor = 1 / (replicates.shape[1] * (1 - FAY_FACTOR) ** 2)
         return np.column_stack([students["W_FSTUWT"], replicates]), factor
     # Since 2015 TIMSS has two replicates a zone: each doubles one half of the zone and drops the other.
@@ -216,12 +216,7 @@ def report(data_set: DataSet, data_folder: Path, methods: Sequence[str]) -> str:
     if not (data_folder / data_set.folder).is_dir():
         return f"The data folder has no {data_set.folder}."
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            study, students = load(data_set, data_folder, Path(scratch))
-        except bi.InputError as refusal:
-            return f"The importer refuses {', '.join(data_set.files)}: {refusal}"
-        except Exception as error:  # a fault in reading one data set should not cost the others' tables
-            return f"The importer fails on {', '.join(data_set.files)}: {error!r}"
+        study, students = load(data_set, data_folder, Path(scratch))
     tables = [compare_cycles(data_set, study, students, methods)]
     if students["cycle"].nunique() > 1:
         tables.append(compare_trends(data_set, study, students, methods))
