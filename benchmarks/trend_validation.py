@@ -20,18 +20,23 @@ def against_truth(
     table = results.trends()
     table["kind"] = np.where(table["trend"].str.endswith("conditional"), "conditional", "marginal")
     table = table.merge(twin.truth.rename(columns={"trend": "kind", "logits": "truth"}), on=["kind", "country"])
-    truth = table["truth"] * table["se"] / table["se_logits"]
+
+    def covers(logits: pd.Series) -> pd.Series:
+        return (logits * table["se"] / table["se_logits"]).between(table["lower"], table["upper"])
+
     return table.assign(
-        error=table["logits"] - table["truth"], covered=(table["lower"] < truth) & (truth < table["upper"])
+        error=table["logits"] - table["truth"],
+        covered=covers(table["truth"]),
+        covers_large_sample=covers(table["truth"] + table["confounding"]),
     ), results
 
 
 def coverage(samples: int, methods: Sequence[str] = ("ml", "advi"), countries: int = 28) -> pd.DataFrame:
-    """Without drift, with DIF and booklet effects: the percentage of 95% intervals that hold the truth."""
+    """Without drift, with DIF and booklet effects: the percentage of 95% intervals that hold each kind of truth."""
     tables = [
         against_truth(seed, methods, countries, 2000, {"hierarchical": False}, drift=0)[0] for seed in range(samples)
     ]
-    return 100 * pd.concat(tables).pivot_table("covered", "method", "trend")
+    return 100 * pd.concat(tables).pivot_table(["covered", "covers_large_sample"], "method", "trend")
 
 
 def accuracy(samples: int, countries: int = 28) -> pd.DataFrame:

@@ -134,7 +134,7 @@ def test_one_step_unlinking_equals_full_refits(twin):
 
 
 def test_intervals_cover_without_drift():
-    assert trend_validation.coverage(1, ["ml"], countries=14)[["marginal", "conditional"]].min().min() >= 78
+    assert trend_validation.coverage(1, ["ml"], countries=14).drop(columns="original", level=1).min().min() >= 78
 
 
 def test_three_cycles_with_trends_in_the_sd_and_a_gap():

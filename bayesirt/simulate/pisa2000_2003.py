@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from bayesirt.errors import InputError
 from bayesirt.limits import check_limit
-from bayesirt.simulate.sampling import DESIGN_KEYS, sample_students
+from bayesirt.simulate.sampling import DESIGN_KEYS, ESCS_CORRELATION, sample_students
 from bayesirt.simulate.simulated import Simulated
 
 COUNTRIES = (
@@ -34,6 +34,7 @@ CLUSTERS = {
     },
 }
 SPECIAL, SPECIAL_EFFECT = 60, -1.0
+HISEI_SD = 15
 # Logits for a unit of each covariate.
 EFFECTS = {"female": 0.15, "age_months": 0.015, "hisei": 0.02, "other_language": -0.45}
 
@@ -49,7 +50,8 @@ def simulate_pisa2000_2003(
 ) -> Simulated:
     """`students` in all, shared equally by countries and cycles. `dif` and `drift` multiply the planted effects' sizes.
 
-    The truth holds each country's marginal and conditional trend in logits.
+    The truth holds each country's marginal and conditional trend in logits. HISEI also goes with unexplained ability,
+    so a regression adjusts for more than HISEI's effect: `confounding` is what that adds to its large-sample value.
     """
     check_limit("students", students, "The simulated study")
     rng, size = np.random.default_rng(seed), students // (2 * countries)
@@ -86,8 +88,10 @@ def simulate_pisa2000_2003(
                 )
             )
         marginal = change + sum(effect * shift[name] for name, effect in EFFECTS.items())
-        for trend, values in (("marginal", marginal), ("conditional", change)):
-            truths.append(pd.DataFrame({"trend": trend, "domain": domains, "country": country, "logits": values}))
+        confounding = -shift["hisei"] * ESCS_CORRELATION / HISEI_SD
+        for trend, values, bias in (("marginal", marginal, 0.0), ("conditional", change, confounding)):
+            labels = {"trend": trend, "domain": domains, "country": country}
+            truths.append(pd.DataFrame(labels | {"logits": values, "confounding": bias}))
     data = DESIGN_KEYS | {"cycle": "cycle", "booklet": "booklet", "special_booklets": [SPECIAL]}
     tables: dict = {"data": data, "trend": {"covariates": list(EFFECTS)}}
     return Simulated(
@@ -116,7 +120,7 @@ def _add_background(frame: pd.DataFrame, shift: dict[str, float], rng: np.random
     size = len(frame)
     frame["female"] = (rng.random(size) < 0.5 + shift["female"]).astype(int)
     frame["age_months"] = np.round(189 + shift["age_months"] + rng.uniform(-6, 6, size))
-    frame["hisei"] = np.round(50 + shift["hisei"] + 15 * frame["escs"])
+    frame["hisei"] = np.round(50 + shift["hisei"] + HISEI_SD * frame["escs"])
     frame["other_language"] = (rng.random(size) < 0.09 + shift["other_language"]).astype(int)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 REPLICATES = 80
+ESCS_CORRELATION = 0.4
 DESIGN_KEYS = {
     "country": "country",
     "school": "school",
@@ -49,7 +50,7 @@ def sample_students(
             "school": school + 1,
             "student": np.arange(1, students + 1),
             "female": rng.integers(2, size=students),
-            "escs": np.round(0.4 * ability + np.sqrt(0.84) * background, 3),
+            "escs": np.round(ESCS_CORRELATION * ability + np.sqrt(1 - ESCS_CORRELATION**2) * background, 3),
             "ability": ability,
             "weight": np.round(weight, 4),
         }
