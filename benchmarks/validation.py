@@ -159,7 +159,7 @@ def advi_against_nuts(
 
 
 STUDIES = {
-    "coverage-nuts": lambda: coverage(50, ["nuts"], countries=4),
+    "coverage-nuts": lambda: coverage(200, ["nuts"], countries=4),
     "coverage-10-schools": lambda: coverage(200, schools=10),
     "coverage-lopsided": lambda: coverage(200, dif="random", lopsided=True),
     "robust-bias": lambda: robust_bias(5),
