@@ -216,7 +216,10 @@ def report(data_set: DataSet, data_folder: Path, methods: Sequence[str]) -> str:
     if not (data_folder / data_set.folder).is_dir():
         return f"The data folder has no {data_set.folder}."
     with tempfile.TemporaryDirectory() as scratch:
-        study, students = load(data_set, data_folder, Path(scratch))
+        try:
+            study, students = load(data_set, data_folder, Path(scratch))
+        except bi.InputError as refusal:
+            return f"The importer refuses {', '.join(data_set.files)}: {refusal}"
     tables = [compare_cycles(data_set, study, students, methods)]
     if students["cycle"].nunique() > 1:
         tables.append(compare_trends(data_set, study, students, methods))

@@ -86,7 +86,7 @@ def test_a_small_groups_borrowed_sd_is_empty_with_its_reason():
     assert table.query("parameter == 'mean'")["total_se"].gt(5).all()
     borrowed = table.query("parameter == 'sd'")
     assert len(borrowed) == 9 and borrowed[["composite", "total_se"]].isna().all(axis=None)
-    assert borrowed["note"].str.contains("under 30").all()
+    assert borrowed["note"].str.contains("an SD needs 30 students").all()
 
 
 @pytest.mark.parametrize("method", ["ml", "laplace"])
