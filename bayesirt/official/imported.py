@@ -173,8 +173,8 @@ class Imported:
         for item in np.flatnonzero(self.items["top"] > 1):
             scores = self.scores[:, item]
             earned = np.flatnonzero(np.bincount(valid := scores[scores >= 0]))
-            if len(earned) > 1 and earned[-1] >= len(earned):
-                scores[scores >= 0] = np.searchsorted(earned, valid)
+            if earned.max(initial=0) >= max(len(earned), 2):
+                scores[scores >= 0] = np.searchsorted(earned, valid) if len(earned) > 1 else 1
                 recoded.append(self.items.loc[item, "item"])
             elif len(valid) < LEAST_TO_SHOW_ALL_SCORES:
                 continue
