@@ -38,8 +38,7 @@ def read_dataset(
         raise InputError("The item table lists none of its columns.")
     frame, items, cells = _apply_exclusions(frame, items, settings)
     dataset = read_students(frame, settings, evident)
-    samples = [dataset["cycle"].values + "\t" + dataset[key].values for key in ("country", "booklet")]
-    scores = score_items(frame[items["column"]], settings, declared, samples)
+    scores = score_items(frame[items["column"]], settings, declared, dataset)
     for cell in cells:
         scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
     dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(

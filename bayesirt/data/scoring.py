@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayesirt.data.columns import EMPTY, code
 from bayesirt.data.links import items_seen
@@ -39,12 +40,11 @@ def score_items(
     frame: pd.DataFrame,
     settings: DataSettings,
     declared: Mapping[str, list[tuple[Any, Any]]],
-    samples: list[np.ndarray],
+    students: xr.Dataset,
 ) -> np.ndarray:
     """Scores by student and item, from a frame of item columns and the ranges that its file declares missing.
 
-    `samples` label the students by booklet and by country. Where empty cells are listed as answers, an item that is
-    empty throughout such a sample was still not given.
+    Where empty cells are listed as answers, an item that is empty throughout a booklet or country was still not given.
     """
     listed = _listed_codes(settings)
     listed |= {text: kind + _EMPTY_SHIFT for text, kind in listed.items() if text in EMPTY and kind != NOT_GIVEN}
@@ -80,7 +80,8 @@ def score_items(
         is_empty = scores < NOT_REACHED
         is_filled = ~is_empty & (scores != NOT_GIVEN)
         scores[is_empty] -= _EMPTY_SHIFT
-        for sample, names in map(pd.factorize, samples):
+        for key in ("country", "booklet"):
+            sample, names = pd.factorize(students["cycle"].values + "\t" + students[key].values)
             scores[(items_seen(sample, is_filled, len(names)) == 0)[sample]] = NOT_GIVEN
     return scores
 

@@ -47,10 +47,10 @@ class Key(NamedTuple):
         """Readable, safe on any file system, and distinct for distinct keys."""
         words = [self.method, *self.part, *self.spec.levels.values()]
         readable = re.sub(r"[^A-Za-z0-9_-]+", "", "_".join(word[:20] for word in words if word))
-        return f"{readable}_{digest(json.dumps(words).encode())[:8]}"
+        return f"{readable}_{_digest(json.dumps(words).encode())[:8]}"
 
 
-def digest(content: bytes) -> str:
+def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
@@ -156,7 +156,7 @@ class Store:
     def is_as_written(self, name: str, manifest: dict[str, Any]) -> bool:
         """Whether a run is known to have written this file, and nobody has changed it."""
         file = self.folder / name
-        return file.exists() and manifest.get("written", {}).get(name) == digest(file.read_bytes())
+        return file.exists() and manifest.get("written", {}).get(name) == _digest(file.read_bytes())
 
     def may_be_a_runs(self, name: str, manifest: dict[str, Any]) -> bool:
         """Perhaps edited since. Manifests of 0.2.0 keep no record, so there any file may be."""
@@ -174,7 +174,7 @@ class Store:
     def write_recorded(self, name: str, content: bytes, manifest: dict[str, Any]) -> None:
         """Write a file that a user might also write or edit, and enter it in the manifest."""
         self.write(name, content)
-        manifest["written"][name] = digest(content)
+        manifest["written"][name] = _digest(content)
 
     def write(self, name: str, content: bytes) -> None:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -190,7 +190,7 @@ class Store:
     def write_fit(self, key: Key, content: bytes) -> None:
         if key.stem in self._files:
             self._files[key.stem].unlink(missing_ok=True)
-        name = f"fits/{key.stem}.{digest(content)}.nc"
+        name = f"fits/{key.stem}.{_digest(content)}.nc"
         self.write(name, content)
         self._files[key.stem] = self.folder / name
 
@@ -202,7 +202,7 @@ class Store:
             raise InputError(f"{self.folder} lacks the fit ({key.label}). Run the study again to make it.")
         file = self._files[key.stem]
         content = file.read_bytes()
-        if digest(content) != file.name.split(".")[1]:
+        if _digest(content) != file.name.split(".")[1]:
             raise InputError(f"{file} is cut short or was altered. Run the study again to replace it.")
         with _NETCDF:
             return xr.load_datatree(content, engine="netcdf4")

@@ -12,7 +12,7 @@ from bayesirt.data.scoring import NOT_GIVEN
 from bayesirt.errors import InputError, listing
 from bayesirt.official.credit import scored
 from bayesirt.official.iea_items import item_columns, item_credit, top_score
-from bayesirt.official.imported import NO_ANSWERS, NOT_CHOSEN, Imported, Selection, stacked_scores, table
+from bayesirt.official.imported import NO_ANSWERS, NOT_CHOSEN, Imported, ScoredFile, Selection, stack_files, table
 from bayesirt.official.sources import Source
 from bayesirt.official.workbooks import Workbook, add_information, item_information
 from bayesirt.progress import Advance
@@ -73,10 +73,7 @@ def _students(source: Source, found: dict[str, pd.Series], background: list[str]
     return pd.DataFrame(students)
 
 
-def _read_file(
-    source: Source, selection: Selection, information: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
-    """Its students, the columns that could be items, and the scores of those that are."""
+def _read_file(source: Source, selection: Selection, information: pd.DataFrame) -> ScoredFile:
     if lacking := [name for name in (*_KEYS, *_DESIGN) if name not in source.labels]:
         raise InputError(f"{source.name} has no column {listing(lacking)}, so it is no achievement file.")
     listed = item_columns(source, information).set_index("item", drop=False)
@@ -100,7 +97,7 @@ def _read_file(
     is_digital = ~listed.loc[list(scores), "on_paper"].to_numpy(bool)
     on_computer, on_paper = ((answers[:, own] != NOT_GIVEN).any(axis=1) for own in (is_digital, ~is_digital))
     on_computer |= ~on_paper & (on_computer.sum() > on_paper.sum())
-    return students.assign(mode=np.where(on_computer, "computer", "paper")), listed, answers
+    return ScoredFile(students.assign(mode=np.where(on_computer, "computer", "paper")), listed, answers)
 
 
 def import_iea(
@@ -112,29 +109,22 @@ def import_iea(
     workbooks: Sequence[Workbook] = (),
 ) -> Imported:
     information = item_information(workbooks)
-    files: list[tuple[pd.DataFrame, pd.DataFrame, np.ndarray]] = []
+    files: list[ScoredFile] = []
     for source in sources:
         advance(f"Scoring {source.name}", len(files), len(sources))
         files.append(_read_file(source, selection, information))
-    students = pd.concat([own for own, _, _ in files], ignore_index=True)
+    students, items, scores, ledger = stack_files(files)
     if students.duplicated(["country", "sample", "student"]).any():
         raise InputError(f"Some country's file is given twice among {listing(source.name for source in sources)}.")
-    # A column is an item if it is one in any country's file.
-    listed = pd.concat([own for _, own, _ in files], ignore_index=True)
-    ledger = listed.sort_values("reason", kind="stable").drop_duplicates("item").set_index("item")
-    ledger = ledger.loc[listed["item"].unique()]
-    items = ledger[ledger["reason"] == ""].drop(columns=["label", "reason"]).reset_index()
     if items.empty:
         raise InputError(f"The {study} files have no answers in the chosen domain.")
-    items["top"] = items["item"].map(listed.groupby("item")["top"].max())
-    scores = stacked_scores([(own, list(of.index[of["reason"] == ""])) for _, of, own in files], items["item"])
     method = "jk2-full" if int(year) >= FIRST_WITH_BOTH_HALVES else "jk2-half"
     keys = {"weight": "TOTWGT", "jk_zone": "JKZONE", "jk_rep": "JKREP", "replicate_method": method}
     rules = {"model": "2PL", "dif": "none", "missing": "all-wrong"}
     credit = f"{study} {year}, by the IEA"
-    cycle = Imported(year, credit, students, items, scores, ledger[["label", "reason"]], keys, rules)
+    cycle = Imported(year, credit, students, items, scores, ledger, keys, rules)
     if int(year) >= FIRST_WITH_INDICATORS:
-        rules["missing"] = "omitted-wrong"
+        cycle.rules["missing"] = "omitted-wrong"
         cycle.notes.append(
             "The IEA leaves omitted and not-reached answers missing, as 'ignored' does, but also scales indicators of "
             "non-response. No level of 'missing' is that rule; 'omitted-wrong' comes nearest to its results."

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,16 +49,34 @@ class Selection(Settings):
         return chosen or list(DOMAINS.values())
 
 
-def stacked_scores(files: Sequence[tuple[np.ndarray, list[str]]], items: Sequence[str]) -> np.ndarray:
-    """Several files' scores, each with its own items, one below another."""
-    if len(files) == 1 and files[0][1] == list(items):
-        return files[0][0]
-    scores = np.full((sum(len(own) for own, _ in files), len(items)), NOT_GIVEN, np.int8, order="F")
-    start = 0
-    for own, names in files:
-        scores[start : start + len(own), pd.Index(items).get_indexer(names)] = own
-        start += len(own)
-    return scores
+class ScoredFile(NamedTuple):
+    """`listed` has every column that could be an item, and `scores` those with no `reason` against them."""
+
+    students: pd.DataFrame
+    listed: pd.DataFrame
+    scores: np.ndarray
+
+    @property
+    def items(self) -> list[str]:
+        return list(self.listed["item"][self.listed["reason"] == ""])
+
+
+def stack_files(files: Sequence[ScoredFile]) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray, pd.DataFrame]:
+    """The students, items, scores and ledger of files one below another. A column is an item if it is one in any."""
+    listed = pd.concat([file.listed for file in files], ignore_index=True)
+    ledger = listed.sort_values("reason", kind="stable").drop_duplicates("item").set_index("item")
+    ledger = ledger.loc[listed["item"].unique()]
+    items = ledger[ledger["reason"] == ""].drop(columns=["label", "reason"]).reset_index()
+    students = pd.concat([file.students for file in files], ignore_index=True)
+    if len(items):
+        items["top"] = items["item"].map(listed.groupby("item")["top"].max())
+    scores = files[0].scores
+    if len(files) > 1:
+        scores, start = np.full((len(students), len(items)), NOT_GIVEN, np.int8, order="F"), 0
+        for file in files:
+            scores[start : start + len(file.scores), pd.Index(items["item"]).get_indexer(file.items)] = file.scores
+            start += len(file.scores)
+    return students, items, scores, ledger[["label", "reason"]]
 
 
 @dataclass(eq=False)

@@ -10,9 +10,9 @@ import pandas as pd
 from bayesirt.data import columns
 from bayesirt.errors import InputError, listing
 from bayesirt.official.credit import scored
-from bayesirt.official.imported import NOT_CHOSEN, Imported, Selection, stacked_scores, table
+from bayesirt.official.imported import NOT_CHOSEN, Imported, ScoredFile, Selection, stack_files, table
 from bayesirt.official.pisa_items import is_scored_file, item_columns, item_credit, settle_doubtful_keys
-from bayesirt.official.pisa_students import KEYS, add_background, is_student_file, key_columns, student_keys
+from bayesirt.official.pisa_students import KEYS, WEIGHT, add_background, is_student_file, key_columns, student_keys
 from bayesirt.official.positions import booklet_positions
 from bayesirt.official.sources import Source
 from bayesirt.progress import Advance
@@ -53,10 +53,8 @@ def _item_files(sources: Sequence[Source], year: int) -> list[Source]:
     return [source for source in files if not is_scored_file(source)] or files
 
 
-def _read_file(
-    source: Source, year: int, selection: Selection
-) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray, list[str]]:
-    """Its students, the columns that could be items, the scores of those that are, and notes."""
+def _read_file(source: Source, year: int, selection: Selection) -> tuple[ScoredFile, list[str]]:
+    """With notes on its keys."""
     listed = item_columns(source, year)
     is_chosen = listed["domain"].isin(selection.domain_names)
     if selection.mode and year >= 2015:
@@ -74,22 +72,14 @@ def _read_file(
     students["science_form"] = columns.labels(found["CBASCI"]) if "CBASCI" in found else ""
     tops = scores.max(axis=0) if is_scored_file(source) else [max(own.values(), default=1) for own in credit.values()]
     listed["top"] = listed["item"].map(dict(zip(credit, np.maximum(tops, 1), strict=True)))
-    return students, listed, scores, settle_doubtful_keys(source, year, list(credit), scores)
+    return ScoredFile(students, listed, scores), settle_doubtful_keys(source, year, list(credit), scores)
 
 
 def import_pisa(study: str, name: str, sources: Sequence[Source], selection: Selection, advance: Advance) -> Imported:
     year, facts = int(name), table("cycles")[name]
     sources = sorted(sources, key=lambda source: bool(SUPPLEMENT.search(source.name)))
-    item_files, files = _item_files(sources, year), []
-    for source in item_files:
-        advance(f"Scoring {source.name}", 0, None)
-        files.append(_read_file(source, year, selection))
-    cycle = _joined(study, name, item_files, files)
-    # Giving a region's own file is asking for it.
-    asked = {
-        country for students, *_ in files if (own := set(students["country"].unique())) <= REGIONS for country in own
-    }
-    del files
+    item_files = _item_files(sources, year)
+    cycle, asked = _read_item_files(study, name, item_files, selection, advance)
     own_only = cycle.items["item"].str.contains(facts.get("own_items", "$^"))
     cycle.items.loc[own_only, "link"] += f" of {year}"
     cycle.keep_students((cycle.students["booklet"] != "").to_numpy(), "without a booklet")
@@ -124,26 +114,23 @@ def import_pisa(study: str, name: str, sources: Sequence[Source], selection: Sel
     return cycle
 
 
-def _joined(
-    study: str,
-    name: str,
-    sources: Sequence[Source],
-    files: Sequence[tuple[pd.DataFrame, pd.DataFrame, np.ndarray, list[str]]],
-) -> Imported:
-    """The main item file and any supplementary ones. A country that a supplement holds is taken from there alone."""
-    year = int(name)
-    listed = pd.concat([own for _, own, _, _ in files], ignore_index=True)
-    ledger = listed.drop_duplicates("item").set_index("item")
-    items = ledger[ledger["reason"] == ""].drop(columns=["label", "reason"]).reset_index()
+def _read_item_files(
+    study: str, name: str, sources: Sequence[Source], selection: Selection, advance: Advance
+) -> tuple[Imported, set[str]]:
+    """The main file with any supplements, whose countries are taken from there alone; and the regions asked for."""
+    year, files, notes = int(name), [], []
+    for source in sources:
+        advance(f"Scoring {source.name}", 0, None)
+        file, on_keys = _read_file(source, year, selection)
+        files.append(file)
+        notes += on_keys
+    students, items, scores, ledger = stack_files(files)
     if items.empty:
         raise InputError(f"{sources[0].name} has no items of the chosen domain and mode.")
-    items["top"] = items["item"].map(listed.groupby("item")["top"].max())
-    names = [list(own["item"][own["reason"] == ""]) for _, own, _, _ in files]
-    if differing := set().union(*names) - set(items["item"]):
+    first_reason = pd.concat(file.listed for file in files).groupby("item")["reason"].first()
+    if differing := set(items["item"]) & set(first_reason.index[first_reason != ""]):
         raise InputError(f"The item files of PISA {year} disagree on whether {listing(sorted(differing))} is an item.")
-    scores = stacked_scores([(own[2], of) for own, of in zip(files, names, strict=True)], items["item"])
-    students = pd.concat([own for own, *_ in files], ignore_index=True)
-    keys = {"weight": "W_FSTUWT", "replicate_method": "fay:0.5"}
+    keys = {"weight": WEIGHT, "replicate_method": "fay:0.5"}
     if year >= 2015:
         keys["replicate_weights"] = "W_FSTURWT*"
         rules = {"model": "2PL", "dif": "rmsd:0.08", "missing": "omitted-wrong"}
@@ -151,13 +138,16 @@ def _joined(
         keys["replicate_weights"] = "W_FSTR*"
         rules = {"model": "1PL", "dif": "none", "missing": "all-wrong"}
     credit = f"{study} {year}, by the OECD"
-    cycle = Imported(name, credit, students, items, scores, ledger[["label", "reason"]], keys, rules)
-    cycle.notes += [note for *_, notes in files for note in notes]
-    is_supplement = np.repeat([bool(SUPPLEMENT.search(own.name)) for own in sources], [len(own[0]) for own in files])
+    cycle = Imported(name, credit, students, items, scores, ledger, keys, rules, notes=notes)
+    is_supplement = np.repeat(
+        [bool(SUPPLEMENT.search(own.name)) for own in sources], [len(file.students) for file in files]
+    )
     is_replaced = ~is_supplement & students["country"].isin(students["country"][is_supplement]).to_numpy()
     cycle.keep_students(~is_replaced, "whose country has a supplementary file")
     if len(files) > 1 and cycle.students.duplicated(KEYS).any():
         raise InputError(
             f"Some students are in more than one of {listing(own.name for own in sources)}. Give each once."
         )
-    return cycle
+    # Giving a region's own file is asking for it.
+    countries = [set(file.students["country"].unique()) for file in files]
+    return cycle, {region for own in countries if own <= REGIONS for region in own}

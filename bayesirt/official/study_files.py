@@ -11,10 +11,9 @@ from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
 from bayesirt.errors import InputError, listing
 from bayesirt.files import csv_bytes
 from bayesirt.official.imported import Imported, Selection
-from bayesirt.spec.factors import LEVELS
+from bayesirt.spec.factors import LEVELS, SCORED_WRONG
 
 WRITTEN = {OMITTED: 9, NOT_REACHED: 6}
-SCORED_WRONG = {"all-wrong": (OMITTED, NOT_REACHED), "omitted-wrong": (OMITTED,), "ignored": ()}
 COVARIATES = ("female", "age_months", "hisei", "other_language")
 # Occupations are coded by ISCO-08 from this cycle on, which gives HISEI another scale.
 HISEI_BREAK = 2012

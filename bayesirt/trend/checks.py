@@ -7,7 +7,7 @@ from bayesirt.data.cycle_order import order_of_cycles
 from bayesirt.data.unscalable import Unscalable, naming, unscalable_countries, without_countries
 from bayesirt.errors import InputError, listing
 from bayesirt.model.priors import resolve_priors
-from bayesirt.model.regression import read_variables
+from bayesirt.model.regression import Variable, read_variables
 from bayesirt.model.scale import PointScale
 from bayesirt.spec.study import Study
 from bayesirt.trend.breaks import covariate_breaks
@@ -45,8 +45,8 @@ def trend_domains(study: Study) -> tuple[dict[Part, Assessment], list[str], list
         unscalable = unscalable_countries(domain, part)
         with naming(unscalable):
             domain = without_countries(domain, unscalable)
-            _check_domain(domain, study, where)
-        notes += covariate_breaks(domain, read_variables(domain, settings.covariates, data.settings.groups))
+            variables = _check_domain(domain, study, where)
+        notes += covariate_breaks(domain, variables)
         if len(domain.countries) == 1:
             notes.append(
                 "With one country, international parameters are national ones: 'original' is no independent check."
@@ -58,14 +58,16 @@ def trend_domains(study: Study) -> tuple[dict[Part, Assessment], list[str], list
     return domains, list(dict.fromkeys(notes)), left_out
 
 
-def _check_domain(data: Assessment, study: Study, where: str) -> None:
+def _check_domain(data: Assessment, study: Study, where: str) -> list[Variable]:
+    """Returns its covariates and groups."""
     settings = study.trend
     if data.is_adaptive and "link" in settings.items:
         raise InputError(
             f"items = 'link' cannot be used with an adaptive test{where}: "
             "dropping the answers that routed a student biases the rest."
         )
-    for variable in read_variables(data, settings.covariates, data.settings.groups):
+    variables = read_variables(data, settings.covariates, data.settings.groups)
+    for variable in variables:
         known = pd.Series(variable.is_known).groupby(data.dataset["cycle"].values).any()
         if not known.all():
             raise InputError(
@@ -73,3 +75,4 @@ def _check_domain(data: Assessment, study: Study, where: str) -> None:
             )
     Panel.of(data, settings).check_links()
     PointScale.of(data.select(cycle=data.cycles[0]), study.options)
+    return variables
