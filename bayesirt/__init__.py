@@ -5,31 +5,31 @@ from typing import Any
 
 # Names load on first use, so that the command line starts at once.
 _MODULES = {
-    "api": (
-        "build_model", "differences", "fit", "groups", "percentiles", "plausible_values",
-        "ranks", "run", "run_trends", "shares_above",
-    ),
+    "api": ("build_model", "fit", "plausible_values", "run", "run_trends"),
     "data.assessment": ("Assessment",),
     "data.values": ("describe_values",),
     "errors": ("FitError", "InputError", "RunError"),
-    "multiverse.predictive_weights": ("predictive_weights",),
-    "multiverse.results": ("Results",),
+    "from_trees": ("differences", "groups", "percentiles", "pool", "ranks", "shares_above"),
     "official.importer": ("import_files",),
+    "pooling.predictive_weights": ("predictive_weights",),
     "report.export": ("save_table",),
     "report.plots": (
         "plot_covariate_split", "plot_dif", "plot_item", "plot_league", "plot_link_difficulty", "plot_methods",
         "plot_specification_curve", "plot_trend_z_scores", "plot_variance_components",
     ),
+    "runs.scaling_results": ("Results",),
+    "runs.trend_results": ("TrendResults",),
     "simulate.pisa2000_2003": ("simulate_pisa2000_2003",),
     "simulate.pisa2018": ("Effects", "simulate_pisa2018"),
     "simulate.simulated": ("published",),
     "spec.curves": ("Shape", "item_curve"),
-    "spec.factors": ("Multiverse", "Spec"),
+    "spec.factor": ("Factor",),
+    "spec.multiverse": ("Multiverse",),
     "spec.options": ("Options",),
+    "spec.specification": ("Spec", "TrendSpec"),
     "spec.study": ("Study", "load_study"),
-    "spec.trend": ("TrendSettings", "TrendSpec"),
+    "spec.trend": ("TrendSettings",),
     "stored": ("open_results",),
-    "trend.results": ("TrendResults",),
 }  # fmt: skip
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOME)

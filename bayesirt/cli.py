@@ -23,20 +23,17 @@ DEMO_MULTIVERSE = {
 
 def _execution(arguments: argparse.Namespace) -> dict[str, Any]:
     names = "out", "seed", "workers", "scheduler", "overwrite"
-    return {name: getattr(arguments, name) for name in names} | (
-        {"methods": arguments.method} if arguments.method else {}
-    )
+    keywords = {name: getattr(arguments, name) for name in names}
+    return keywords | {"methods": arguments.method} if arguments.method else keywords
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from bayesirt.files import csv_bytes
-    from bayesirt.multiverse.store import MANIFEST, PLAUSIBLE_VALUES, Store
     from bayesirt.report.terminal import show_results
+    from bayesirt.runs.store import Store
 
     study, store = bi.load_study(arguments.study), Store(arguments.out)
-    earlier = store.manifest() if (store.folder / MANIFEST).exists() else {}
-    if arguments.plausible_values and not store.may_be_a_runs(PLAUSIBLE_VALUES, earlier):
-        store.refuse_to_replace([PLAUSIBLE_VALUES])
+    if arguments.plausible_values:
+        store.check_plausible_values_free()
     results = bi.run(study, **_execution(arguments))
     show_results(results)
     if arguments.plausible_values:
@@ -47,11 +44,7 @@ def _run(arguments: argparse.Namespace) -> int:
             count=arguments.plausible_values,
             **dict(study.options),
         )
-        with store.writing():
-            manifest = store.manifest()
-            store.retire(PLAUSIBLE_VALUES, manifest)
-            store.write_recorded(PLAUSIBLE_VALUES, csv_bytes(values.reset_index()), manifest)
-            store.write_manifest(manifest)
+        store.write_plausible_values(values)
     return SOME_FAILED if len(results.failures()) else DONE
 
 
@@ -123,27 +116,29 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=summary, description=summary)
-        own.set_defaults(action=action)
-        return own
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(action=action)
+        return subparser
 
-    def seeded(own: argparse.ArgumentParser, *, out_required: bool = True) -> None:
-        own.add_argument("--out", type=Path, required=out_required, metavar="DIR", help="the folder to write")
-        own.add_argument("--seed", type=_whole_number, default=1, metavar="N", help="default 1")
+    def seeded(subparser: argparse.ArgumentParser, *, out_required: bool = True) -> None:
+        subparser.add_argument("--out", type=Path, required=out_required, metavar="DIR", help="the folder to write")
+        subparser.add_argument("--seed", type=_whole_number, default=1, metavar="N", help="default 1")
 
-    def fitting(own: argparse.ArgumentParser, *, out_required: bool = True) -> None:
-        seeded(own, out_required=out_required)
-        own.add_argument(
+    def fitting(subparser: argparse.ArgumentParser, *, out_required: bool = True) -> None:
+        seeded(subparser, out_required=out_required)
+        subparser.add_argument(
             "--method",
             action="append",
             choices=["ml", "laplace", "advi", "nuts"],
             help="may be repeated; default advi and ml",
         )
-        own.add_argument(
+        subparser.add_argument(
             "--workers", type=_whole_number, metavar="N", help="default: all cores, as far as memory allows"
         )
-        own.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
-        own.add_argument("--overwrite", action="store_true", help="replace the results in DIR instead of resuming them")
+        subparser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
+        subparser.add_argument(
+            "--overwrite", action="store_true", help="replace the results in DIR instead of resuming them"
+        )
 
     demo = command("demo", _demo, "run a multiverse on built-in simulated data")
     demo.add_argument("--full", action="store_true", help="45 countries, 167,092 students, 162 specifications")
@@ -196,8 +191,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         check_address_space(MAPPED_TO_READ)
         return arguments.action(arguments)
     except (InputError, FitError, RunError, OSError, MemoryError) as error:
-        print(f"bayesirt: {'out of memory. ' * isinstance(error, MemoryError)}{error}", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else SOME_FAILED if isinstance(error, FitError) else CUT_SHORT
+        cause = f"out of memory. {error}" if isinstance(error, MemoryError) else error
+        print(f"bayesirt: {cause}", file=sys.stderr)
+        if isinstance(error, InputError):
+            return BAD_INPUT
+        return SOME_FAILED if isinstance(error, FitError) else CUT_SHORT
     except KeyboardInterrupt:
         print("bayesirt: interrupted. Finished fits are kept; run again to resume.", file=sys.stderr)
         return INTERRUPTED

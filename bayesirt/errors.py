@@ -5,11 +5,39 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """The data, study file or arguments cannot be used. The message says what to change."""
+    """The data, study file or arguments cannot be used. The message says what to change.
+
+    Examples
+    --------
+    >>> import bayesirt as bi
+    >>> try:
+    ...     bi.Spec(missing="ignore")
+    ... except bi.InputError as error:
+    ...     print(str(error)[:59])
+    Unknown level of 'missing' 'ignore'. Did you mean 'ignored'
+    """
 
 
 class FitError(RuntimeError):
-    """One specification could not be fitted, or its fit did not converge. `tree` is the unconverged result, if any."""
+    """One specification could not be fitted, or its fit did not converge.
+
+    Attributes
+    ----------
+    tree
+        The unconverged result, or None.
+
+    Examples
+    --------
+    With this cutoff every item of these simulated data is flagged:
+
+    >>> import bayesirt as bi
+    >>> data = bi.simulate_pisa2018(students=3000, countries=2).assessment()
+    >>> try:
+    ...     bi.fit(data, bi.Spec(dif="rmsd:0.0001"), "ml")
+    ... except bi.FitError as error:
+    ...     print(str(error)[:13])
+    No item links
+    """
 
     def __init__(self, message: str, tree: object = None) -> None:
         super().__init__(message)
@@ -17,7 +45,16 @@ class FitError(RuntimeError):
 
 
 class RunError(RuntimeError):
-    """A run was cut short by the machine, not by its input. Finished fits are kept."""
+    """A run was cut short by the machine, not by its input. Finished fits are kept, so running it again resumes.
+
+    Examples
+    --------
+    >>> import bayesirt as bi
+    >>> try:  # doctest: +SKIP
+    ...     results = bi.run("study.toml", out="results")
+    ... except bi.RunError:
+    ...     results = bi.run("study.toml", out="results", workers=1)
+    """
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

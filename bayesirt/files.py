@@ -42,8 +42,8 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"(?![+-]?\d+$)[=+\-@\t\r]", cell) else cell
 
     safe = table.rename(columns=as_text)
-    for place, kind in enumerate(table.dtypes):
-        if not pd.api.types.is_numeric_dtype(kind):
-            safe.isetitem(place, table.iloc[:, place].astype(object).map(as_text))
+    for index, dtype in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(index, table.iloc[:, index].astype(object).map(as_text))
     text = safe.to_csv(index=False, float_format="%.8g", lineterminator="\n")
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")

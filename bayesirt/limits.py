@@ -13,6 +13,7 @@ LIMITS = {
     "items": 3_000,
     "countries": 500,
     "specifications": 10_000,
+    "combinations": 1_000_000,
     "unpacked bytes": 40 * 10**9,
     "bytes of text": 4 * 10**9,
 }
@@ -32,8 +33,9 @@ def memory_limit() -> int:
         caps.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
         with suppress(OSError):
             group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":/")[2])
-            files = (Path("/sys/fs/cgroup", own, "memory.max") for own in (group, *group.parents))
-            caps += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdecimal()]
+            files = [Path("/sys/fs/cgroup", ancestor, "memory.max") for ancestor in (group, *group.parents)]
+            texts = [file.read_text().strip() for file in files if file.exists()]
+            caps += [int(text) for text in texts if text.isdecimal()]
     return min(cap for cap in caps if cap > 0)
 
 
@@ -46,7 +48,8 @@ def check_address_space(needed: float, *, beyond_current: bool = False) -> None:
     process = psutil.Process()
     cap = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
     if cap > 0:
-        needed += MAPPED_A_CORE * len(process.cpu_affinity()) + beyond_current * process.memory_info().vms
+        already_mapped = process.memory_info().vms if beyond_current else 0
+        needed += MAPPED_A_CORE * len(process.cpu_affinity()) + already_mapped
         if needed > cap:
             raise InputError(
                 f"This needs {needed / 1e9:.1f} GB of address space or more, most of it for libraries, and 'ulimit -v' "
@@ -56,7 +59,8 @@ def check_address_space(needed: float, *, beyond_current: bool = False) -> None:
 
 def check_memory(needed: float, work: str, advice: str) -> None:
     """Refuse work that could not fit even if nothing else ran."""
-    if needed > (limit := memory_limit()):
+    limit = memory_limit()
+    if needed > limit:
         raise InputError(
             f"{work} needs {needed / 1e9:,.1f} GB of memory or more, and there are {limit / 1e9:.1f}. {advice}"
         )

@@ -2,29 +2,28 @@
 
 import os
 import shutil
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
 from playwright.sync_api import sync_playwright
 
 import bayesirt as bi
-from bayesirt.model.version import data_version
+from bayesirt.model.responses import score_responses
 from benchmarks.common import Rows, command, peer, rounded, timed
 from benchmarks.large_import import write_files
 
 
 def tam_seconds(study: bi.Study, folder: Path) -> float:
-    """A calibration for each curve and version, and 81 fits a country for each specification, all at the 2PL's cost."""
+    """A calibration for each curve and scoring, and 81 fits a country for each specification, all at the 2PL's cost."""
     data, levels = study.data, study.multiverse
-    full = data_version(data, *levels.reference.version)
+    full = score_responses(data, levels.reference.choices)
     students = data.dataset.isel(student=full.students)
     frame = pd.DataFrame({"country": full.country, "weight": students["weight"]})
     frame["replicate"] = students["weight"] * students["replicate_factor"][:, 0]
     frame.join(pd.DataFrame(full.scores).where(full.scores >= 0).astype("Int8")).to_csv(folder / "tam.csv", index=False)
     calibration, countries = peer("tam_multiverse.R", folder / "tam.csv")
-    versions = product(levels.missing, levels.items, levels.positions)
-    size = sum(data_version(data, *version).answers.sum() for version in versions) / full.answers.sum()
+    scorings = {spec.choices.scoring for spec in levels}
+    size = sum(score_responses(data, scoring).answers.sum() for scoring in scorings) / full.answers.sum()
     return size * len(levels.model) * (calibration + len(levels.dif) * 81 * countries) / os.cpu_count()
 
 

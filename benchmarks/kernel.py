@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 import bayesirt as bi
 from bayesirt.inference.fitter import Fitter
 from bayesirt.likelihood.threads import using_threads
+from bayesirt.model.problem import starting_items
 from benchmarks.common import Rows, rounded, timed
 
 
@@ -26,15 +27,17 @@ def dense(
 def kernel(folder: Path) -> Rows:
     """Likelihood and gradient on the simulated twin, one core."""
     with using_threads(1):
-        problem = Fitter(bi.simulate_pisa2018().assessment(), bi.Options()).problem(bi.Spec(dif="none"))
-        version, items = problem.version, problem.starting_items
-        pooled = problem.sample.calibration_likelihood(problem.layout, "pooled")[0]
-        right, wrong = ((version.scores == score).astype(float) for score in (1, 0))
-        weight = version.weight * len(right) / len(version.rows) / np.bincount(version.country)[version.country]
-        point = np.append(items, [0.0, 0.0])
+        fitter = Fitter(bi.simulate_pisa2018().assessment(), bi.Options())
+        problem = fitter.problem(bi.Spec(dif="none", calibration="pooled").choices)
+        responses = problem.responses
+        items = starting_items(problem.layout, responses.mean_score, problem.fixed)
+        pooled = fitter.calibration_sample(problem).likelihood(problem.layout)
+        right, wrong = ((responses.scores == score).astype(float) for score in (1, 0))
+        weight = responses.weight * len(right) / len(responses.rows) / np.bincount(responses.country)[responses.country]
+        parameters = np.append(items, [0.0, 0.0])
         theirs, (value, gradient) = timed(lambda: dense(right, wrong, weight, items, pooled.nodes), 8)
-        ours, at = timed(lambda: pooled.evaluate(point), 30)
-        by_country, _ = timed(lambda: [one.evaluate(point) for one in problem.likelihoods], 30)
+        ours, at = timed(lambda: pooled.evaluate(parameters), 30)
+        by_country, _ = timed(lambda: [country.evaluate(parameters) for country in problem.likelihoods], 30)
     np.testing.assert_allclose(at.value, value)
     np.testing.assert_allclose(at.gradient[:-2], gradient.ravel(), atol=1e-6)
     for job, seconds in (("All students at once", ours), ("45 calls, each country with its own curves", by_country)):

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 import bayesirt as bi
+from bayesirt.inference.trends.imputed import Imputed
+from bayesirt.inference.trends.linked import Linked
+from bayesirt.inference.trends.scalings import Scalings
 from bayesirt.likelihood.threads import using_threads
+from bayesirt.model.panel import Panel, cycle_variable
 from bayesirt.model.regression import Regression, read_variables
-from bayesirt.trend.linked import Linked
-from bayesirt.trend.panel import Panel, cycle_variable
-from bayesirt.trend.plausible import Imputed
-from bayesirt.trend.scaling import Scalings
 from benchmarks.common import Rows, peer, rounded, timed
 
 
@@ -22,7 +22,9 @@ def _against_tam(folder: Path, domains: list[str]) -> dict[str, str]:
     def ours() -> Imputed:
         panels = (Panel.of(data.select(domain), settings) for domain in domains)
         return Imputed(
-            data, [Linked(Scalings(panel), bi.TrendSpec(), bi.Options()) for panel in panels], np.random.default_rng(1)
+            data,
+            [Linked(Scalings(panel), bi.TrendSpec().choices, bi.Options()) for panel in panels],
+            np.random.default_rng(1),
         )
 
     with using_threads(1):
@@ -38,8 +40,8 @@ def _against_tam(folder: Path, domains: list[str]) -> dict[str, str]:
     )
     table.to_csv(folder / "students.csv", index=False)
     tables = pd.concat(
-        pd.DataFrame(one.tables[0][:, 1:], one.panel.version.item_names, ["difficulty", "step"])
-        for one in imputed.domains
+        pd.DataFrame(linked.tables[0][:, 1:], linked.panel.responses.item_names, ["difficulty", "step"])
+        for linked in imputed.domains
     )
     items = twin.items.join(tables[~tables.index.duplicated()], on="item", how="inner")
     items.to_csv(folder / "items.csv", index=False)

@@ -20,9 +20,9 @@ from benchmarks.shapes import SHAPES, complete, plain, shape, simulated, tenth_a
 
 
 def textbook_model(data: bi.Assessment, spec: bi.Spec) -> pm.Model:
-    hierarchy = Hierarchy(Fitter(data, bi.Options()).problem(spec))
-    version, loadings = hierarchy.problem.version, hierarchy.loadings.tocoo()
-    student, item = np.nonzero(version.scores >= 0)
+    hierarchy = Hierarchy.of(Fitter(data, bi.Options()).problem(spec.choices))
+    responses, loadings = hierarchy.problem.responses, hierarchy.loadings.tocoo()
+    student, item = np.nonzero(responses.scores >= 0)
     terms = [term for term in hierarchy.terms if all(hierarchy.shape(term))]
     with pm.Model(coords={dim: labels for dim, labels in hierarchy.coords.items() if len(labels)}) as model:
         for term in terms:
@@ -30,24 +30,24 @@ def textbook_model(data: bi.Assessment, spec: bi.Spec) -> pm.Model:
         effects = pm.math.concatenate([model[term.name].ravel() for term in terms if term.family != "log-normal"])
         entries = pm.math.zeros(len(hierarchy.offset))[loadings.row].inc(effects[loadings.col])
         slope, difficulty = (
-            entries[hierarchy.item_entries[version.country[student], item, column]] for column in (0, 1)
+            entries[hierarchy.entries.items[responses.country[student], item, column]] for column in (0, 1)
         )
-        location, spread = model["location"], pm.math.exp(model["log_spread"])
-        ability = location[version.country] + spread[version.country] * pm.Normal(
-            "standard", shape=len(version.country)
+        location, sd = model["location"], pm.math.exp(model["log_spread"])
+        ability = location[responses.country] + sd[responses.country] * pm.Normal(
+            "standard", shape=len(responses.country)
         )
-        logit, scores = slope * ability[student] - difficulty, version.scores[student, item]
-        for top in np.unique(version.top_score):
-            own = np.flatnonzero(version.top_score[item] == top) if version.top_score.max() > 1 else slice(None)
+        logit, scores = slope * ability[student] - difficulty, responses.scores[student, item]
+        for top in np.unique(responses.top_score):
+            answers = np.flatnonzero(responses.top_score[item] == top) if responses.top_score.max() > 1 else slice(None)
             if top == 1:
-                pm.Bernoulli("answers", logit_p=logit[own], observed=scores[own])
+                pm.Bernoulli("answers", logit_p=logit[answers], observed=scores[answers])
                 continue
-            steps = entries[hierarchy.item_entries[0, item[own], 2 : top + 1]]
-            logits = logit[own, None] * np.arange(top + 1) - pt.pad(steps, ((0, 0), (1, 1)))
-            pm.Categorical(f"answers_{top}", logit_p=logits, observed=scores[own])
-        unit = 100 / pm.math.sqrt((spread**2 + location**2).mean())
+            steps = entries[hierarchy.entries.items[0, item[answers], 2 : top + 1]]
+            logits = logit[answers, None] * np.arange(top + 1) - pt.pad(steps, ((0, 0), (1, 1)))
+            pm.Categorical(f"answers_{top}", logit_p=logits, observed=scores[answers])
+        unit = 100 / pm.math.sqrt((sd**2 + location**2).mean())
         pm.Deterministic("country_mean", 500 + unit * location, dims="country")
-        pm.Deterministic("country_sd", unit * spread, dims="country")
+        pm.Deterministic("country_sd", unit * sd, dims="country")
     return model
 
 

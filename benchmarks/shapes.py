@@ -12,7 +12,7 @@ import tomli_w
 from scipy.special import expit
 
 import bayesirt as bi
-from bayesirt.model.version import data_version
+from bayesirt.model.responses import score_responses
 from bayesirt.simulate.pisa2018 import STUDENTS
 from bayesirt.simulate.simulated import Simulated
 from benchmarks.common import DATA
@@ -98,9 +98,11 @@ def shape(name: str) -> bi.Assessment:
 
 def plain(data: bi.Assessment, *, one_group: bool = False, students: int | None = None) -> bi.Assessment:
     """The scored answers without weights, which not every peer takes; of all students, or a random sample."""
-    version = data_version(data, *bi.Spec().version)
-    columns = {f"Q{item}": pd.arrays.IntegerArray(own.copy(), own < 0) for item, own in enumerate(version.scores.T)}
-    frame = pd.DataFrame(columns | {"country": 0 if one_group else version.country})
+    responses = score_responses(data, bi.Spec().choices)
+    columns = {
+        f"Q{item}": pd.arrays.IntegerArray(scores.copy(), scores < 0) for item, scores in enumerate(responses.scores.T)
+    }
+    frame = pd.DataFrame(columns | {"country": 0 if one_group else responses.country})
     return bi.Assessment.from_frame(
         frame.sample(students, random_state=0) if students else frame, items="Q*", country="country"
     )

@@ -9,7 +9,7 @@ from scipy.special import expit
 import bayesirt as bi
 from bayesirt.likelihood.logits import ItemLayout
 from bayesirt.model.anchors import fixed_table
-from bayesirt.model.checks import check_study
+from bayesirt.runs.scalings import ScalingAnalysis
 from bayesirt.spec.curves import CURVES
 from tests.conftest import KEYS, ml, read, small_frame
 
@@ -20,7 +20,9 @@ EMPTY = np.nan
 
 def table(model, **fixed_items):
     """For Q1 and Q3, scored 0 or 1, and Q2, scored 0 to 2."""
-    return fixed_table(fixed_items, ItemLayout(CURVES[model], np.array([1, 2, 1])), ["Q1", "Q2", "Q3"])
+    return fixed_table(
+        fixed_items, ItemLayout((CURVES[model],), np.zeros(3, int), np.array([1, 2, 1])), ["Q1", "Q2", "Q3"]
+    )
 
 
 def test_values_go_to_their_columns_and_other_items_stay_free():
@@ -90,9 +92,9 @@ def test_options_survive_a_round_trip(tmp_path):
 
 def test_a_study_and_a_fit_refuse_before_fitting():
     data, options = read(small_frame()), bi.Options(fixed_items={"Q1": BINARY | {"guessing": -1.4}})
-    check_study(bi.Study(data, bi.Multiverse(model=["3PL"]), options))
+    ScalingAnalysis.of(bi.Study(data, bi.Multiverse(model=["3PL"]), options), ["ml"])
     with pytest.raises(bi.InputError, match="'guessing', which the 2PL"):
-        check_study(bi.Study(data, bi.Multiverse(model=["3PL", "2PL"]), options))
+        ScalingAnalysis.of(bi.Study(data, bi.Multiverse(model=["3PL", "2PL"]), options), ["ml"])
     with pytest.raises(bi.InputError, match="'guessing', which the 2PL"):
         ml(data, **dict(options))
 

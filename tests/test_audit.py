@@ -5,8 +5,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from bayesirt.multiverse.tables import TABLES
-from bayesirt.trend.tables import TABLES as TREND_TABLES
+from bayesirt.runs.scaling_tables import TABLES
+from bayesirt.runs.trend_tables import TABLES as TREND_TABLES
 from benchmarks.audit.claims import CLAIMS, unlisted
 from benchmarks.audit.measure import audit_sample, large_sample, summarised, tables_of
 from benchmarks.audit.worlds import WORLDS

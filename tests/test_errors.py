@@ -12,8 +12,8 @@ from scipy.special import expit
 
 import bayesirt as bi
 from bayesirt.data.design import Clusters
+from bayesirt.inference.errors.sandwich import Sandwich
 from bayesirt.inference.fitter import Fitter
-from bayesirt.inference.sandwich import Sandwich
 from bayesirt.model.few_schools import BETWEEN, CountrySample
 from bayesirt.report.page import report_html
 from benchmarks.audit.worlds import World
@@ -115,7 +115,10 @@ def test_a_country_of_two_schools_has_no_error_and_leaves_the_others_theirs():
 def test_the_reduced_variance_is_unbiased_and_has_satterthwaites_df_under_the_working_model(seed, strata):
     rng = np.random.default_rng(seed)
     school = np.sort(np.append(np.arange(12), rng.integers(12, size=48)))
-    design, weight = Clusters(school, np.arange(12) % strata, np.zeros(12, int), "schools"), rng.uniform(0.3, 3, 60)
+    design, weight = (
+        Clusters(school, np.arange(12) % strata, np.zeros(12, int), "schools", np.empty(0)),
+        rng.uniform(0.3, 3, 60),
+    )
     terms = np.column_stack([np.ones(60), school < 4, rng.normal(size=60)])
     found = CountrySample(weight, school, design.units(np.arange(60))).of_coefficients(terms, [1])[0]
     hat = np.linalg.solve(terms.T * weight @ terms, terms.T * weight)
@@ -131,7 +134,7 @@ def test_the_reduced_variance_is_unbiased_and_has_satterthwaites_df_under_the_wo
 def test_with_equal_schools_the_reduced_variance_is_bell_and_mccaffreys():
     rng, school = np.random.default_rng(0), np.arange(40).repeat(5)
     terms, outcome = np.column_stack([np.ones(200), school < 3]), rng.normal(size=40)[school] + rng.normal(size=200)
-    design, hat = Clusters(school, np.zeros(40, int), np.zeros(40, int), "schools"), np.linalg.pinv(terms)
+    design, hat = Clusters(school, np.zeros(40, int), np.zeros(40, int), "schools", np.empty(0)), np.linalg.pinv(terms)
     residual, maker = outcome - terms @ hat @ outcome, np.eye(200) - terms @ hat
     theirs = [
         hat[1, own] @ fractional_matrix_power(maker[np.ix_(own, own)], -0.5) @ residual[own]
@@ -188,9 +191,9 @@ def test_nothing_in_the_posterior_is_uncorrected(with_background):
 @pytest.mark.parametrize("dif", ["rmsd:0.05", "random"])
 def test_the_corrected_draws_have_the_sandwich_covariance(dif):
     fitter = Fitter(World(countries=3, schools=60, dif=0.3, weight_cv=0.6).study(0).data, bi.Options())
-    posterior, rng = fitter.posterior(fitter.problem(bi.Spec(dif=dif))), np.random.default_rng(0)
+    posterior, rng = fitter.posterior(fitter.problem(bi.Spec(dif=dif).choices)), np.random.default_rng(0)
     sandwich, identity = (
-        Sandwich(posterior.laplace, posterior.jacobian, posterior.coefficients),
+        Sandwich(posterior.laplace, posterior.estimands, posterior.jacobian, posterior.coefficients),
         np.eye(posterior.coordinates.size),
     )
     inverse, scores = sandwich.root.solve(identity), sandwich.score_variance.times(identity)

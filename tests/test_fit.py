@@ -9,9 +9,10 @@ import pytest
 from numba.core.event import install_recorder
 
 import bayesirt as bi
-from bayesirt.inference import bayes, optimise
-from bayesirt.inference.advi import fit_mean_field
+from bayesirt.inference.bayes import posterior
+from bayesirt.inference.bayes.advi import fit_mean_field
 from bayesirt.inference.fitter import Fitter
+from bayesirt.inference.ml import optimise
 from benchmarks import shapes, validation
 from benchmarks.common import agreement, figures
 from tests.conftest import ml, read, small_frame
@@ -87,7 +88,7 @@ def test_advi_finds_a_normal_that_it_does_not_start_from():
 
 def test_the_mode_and_curvature_are_those_of_the_pymc_model(data):
     fitter = Fitter(data, bi.Options())
-    whitening = fitter.posterior(fitter.problem(bi.Spec(dif="random"))).whitening
+    whitening = fitter.posterior(fitter.problem(bi.Spec(dif="random").choices)).whitening
     density, white = whitening.density(), np.random.default_rng(0).normal(size=whitening.size)
     assert np.abs(density(0 * white)[1][whitening.scales :]).max() < 0.02
     nudge = 0.01 * white * (np.arange(whitening.size) >= whitening.scales)
@@ -122,7 +123,7 @@ def test_an_unconverged_fit_never_passes(data, monkeypatch):
 
 
 def test_a_poor_approximation_goes_on_with_nuts(monkeypatch):
-    monkeypatch.setattr(bayes, "MOST_MISMATCH", 1e-3)
+    monkeypatch.setattr(posterior, "MOST_MISMATCH", 1e-3)
     tree = bi.fit(read(small_frame()), NO_DIF, "advi")
     assert (tree.attrs["method"], tree.attrs["method_used"]) == ("advi", "nuts") and tree.attrs["ess"] >= 400
 

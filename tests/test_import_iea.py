@@ -146,14 +146,14 @@ def test_an_items_spellings_have_one_link(spellings):
 )
 def test_a_three_point_item_is_scored_by_its_codes(words):
     values = {str(code): text for code, text in (dict(enumerate(words)) | MISSING).items()}
-    assert item_credit("", values) == {"0": 0, "1": 1, "2": 2, "3": 3, "6": NOT_REACHED, "9": OMITTED}
+    assert item_credit("", values).by_code == {"0": 0, "1": 1, "2": 2, "3": 3, "6": NOT_REACHED, "9": OMITTED}
 
 
 def australia(prefixes):
     (source,) = open_sources([real("timss2023-official") / "asaausm8.rdata"])
     names = [name for name in source.values if name.startswith(prefixes) and parse_name(name)]
     found = dict(source.read([*names, "IDBOOK"]))
-    credit = {name: item_credit(source.labels[name], source.values[name]) for name in names}
+    credit = {name: item_credit(source.labels[name], source.values[name]).by_code for name in names}
     return names, np.array([scored(found[name], credit[name], "") for name in names]).T, found["IDBOOK"].to_numpy(int)
 
 

@@ -20,23 +20,30 @@ def random_design(seed, model, students=150, items=9, given_share=0.7, most=3):
     scores[:, 0] = np.maximum(scores[:, 0], 0)
     weight, prior = rng.uniform(0.2, 2, students), rng.integers(3, size=students)
     terms = np.column_stack([np.ones(3), rng.normal(size=3), np.ones(3), rng.normal(size=3)])[prior]
-    patterns, layout = tabulate(scores, top, weight, prior, item_tree(scores)), ItemLayout(CURVES[model], top)
+    models = ["2PL", "3PLRH", "3PL"] if model == "by-item" else [model]
+    curve_of_item = np.arange(items) % len(models)
+    patterns = tabulate(scores, top, weight, prior, item_tree(scores))
+    layout = ItemLayout(tuple(CURVES[name] for name in models), curve_of_item, top)
     table = (rng.normal(0, 0.4, layout.used.shape) + np.eye(len(layout.names))[0]) * layout.used
     likelihood = GroupLikelihood(patterns, layout, terms[patterns.student_of_run], 2, NODES)
 
     def plain(point):
         """Each student's log likelihood, straight from the formulas."""
-        table, beta = likelihood.split(point)
+        table, beta, _, _ = likelihood.view(point)
         logs = log_softmax(
             -(((NODES - (terms[:, :2] @ beta[:2])[:, None]) / np.exp(terms[:, 2:] @ beta[2:])[:, None]) ** 2) / 2,
             axis=1,
         )
         for item, row in enumerate(table):
-            z = row[0] * NODES - row[1]
-            if top[item] == 1 and model == "3PLRH":
-                z = z * np.sqrt(1 + np.exp(-row[2] * NODES))
-            if top[item] == 1 and model == "3PL":
-                guess = 1 / (1 + np.exp(-row[2]))
+            z, curve, named = (
+                row[0] * NODES - row[1],
+                models[curve_of_item[item]],
+                dict(zip(layout.names, row, strict=True)),
+            )
+            if top[item] == 1 and curve == "3PLRH":
+                z = z * np.sqrt(1 + np.exp(-named["asymmetry"] * NODES))
+            if top[item] == 1 and curve == "3PL":
+                guess = 1 / (1 + np.exp(-named["guessing"]))
                 right = guess + (1 - guess) / (1 + np.exp(-z))
                 z = np.log(right / (1 - right))
             steps = np.r_[0, row[len(layout.named) :][: top[item] - 1], 0]
@@ -55,7 +62,7 @@ def differences(function, point, step=1e-5):
 
 @given(
     st.integers(0, 10**6),
-    st.sampled_from(["2PL", "3PLRH", "3PL"]),
+    st.sampled_from(["2PL", "3PLRH", "3PL", "by-item"]),
     st.sampled_from([0.3, 0.8, 1.0]),
     st.sampled_from([1, 4]),
 )

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pyreadstat
 import pytest
+from bayesirt.multiverse import memory
 
 import bayesirt as bi
-from bayesirt.multiverse import memory
 from tests.conftest import read, small_frame
 
 CAP = 3 * 10**9
@@ -88,7 +88,11 @@ def test_past_each_limit_a_command_refuses_under_a_memory_cap(tmp_path):
 
 
 def test_the_workers_are_fitted_to_the_free_memory(data, monkeypatch):
-    need = memory.demand([data], bayesian=True, dif_everywhere=True, fits=10)
+    need = memory.MemoryEstimate(
+        memory.data_bytes([data]),
+        memory.fit_bytes(data, bayesian=True, dif_everywhere=True),
+        10 * memory.tree_bytes(data),
+    )
     monkeypatch.setattr(memory, "cpu_count", lambda: 8)
     for room, workers in ((0.2, 1), (3.5, 3), (100, 8)):
         monkeypatch.setattr(memory, "free_memory", lambda room=room: room * (memory.PROCESS + need.fit))

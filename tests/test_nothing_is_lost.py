@@ -46,7 +46,7 @@ def test_check_refuses_what_run_does_and_the_results_stay(folder):
 def test_results_stay_until_their_replacement_is_whole_and_it_resumes(folder, monkeypatch):
     before = contents(folder)
     with monkeypatch.context() as patch:
-        patch.setattr("bayesirt.multiverse.runner.tidy_tables", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("bayesirt.runs.runner.tidy_tables", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         assert run("--overwrite", "--seed", "2") == 130
     assert contents(folder) == before and run("--seed", "3") == 2
     monkeypatch.delattr("bayesirt.inference.fitter.result_tree")

@@ -1,5 +1,3 @@
-from itertools import product
-
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -8,7 +6,6 @@ from scipy.special import expit
 from scipy.stats import binom, norm
 
 import bayesirt as bi
-from bayesirt.multiverse.components import variance_components
 from benchmarks.common import figures
 
 MULTIVERSE = bi.Multiverse(model=["2PL", "1PL"], dif=["rmsd:0.08", "none"], positions=["all", "1-2"])
@@ -101,24 +98,6 @@ def test_under_a_tight_prior_the_concurrent_part_is_the_known_shrinkage():
     np.testing.assert_allclose(means["concurrent_part"], shrinkage, atol=0.25)
     np.testing.assert_allclose(means["difference"], shrinkage, atol=0.25)
     np.testing.assert_allclose(means["posterior_part"], 0, atol=0.25)
-
-
-def test_variance_components_of_known_effects_with_a_failed_cell():
-    levels = {"a": ["0", "1"], "b": ["0", "1", "2"], "c": ["0", "1"]}
-    cells = list(product(*levels.values()))
-    a, b, c = np.array(cells, float).T
-    estimate = (4 * a + b + (2 * a - 1) * (2 * c - 1) / 2)[:, None]
-    deviations = (a - 0.5)[:, None, None] * np.ones((1, 9, 1))
-    for kept in (slice(None), slice(1, None)):
-        table = (
-            variance_components(levels, cells[kept], estimate[kept], deviations[kept], ["X"])
-            .query("country == 'X'")
-            .set_index("component")
-        )
-        np.testing.assert_allclose(table["srvc"][["a", "b", "c", "a:c"]], [2, np.sqrt(2 / 3), 0, 0.5], atol=1e-7)
-        assert table["srvc_net"]["a"] == pytest.approx(np.sqrt(4 - 9 / 4))
-    without_a_level = variance_components(levels, cells[:6], estimate[:6], deviations[:6], ["X"]).set_index("component")
-    assert without_a_level["srvc"]["a"].isna().all()
 
 
 def test_ranks_differences_percentiles_and_shares(results):

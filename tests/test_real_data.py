@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 import bayesirt as bi
+from bayesirt.estimands.derivative import jacobian_at
 from bayesirt.inference.fitter import Fitter
-from bayesirt.inference.ml import calibrate, coefficients_of, fit_countries, two_step_estimate
-from bayesirt.model.figures import derivative
+from bayesirt.inference.ml.country_fit import coefficients_of
+from bayesirt.inference.ml.two_step import calibrate_items, fit_countries, two_step_estimate
+from bayesirt.model.calibration_sample import CalibrationSample
 from benchmarks.common import DATA, agreement, figures
 from benchmarks.validation import shuffled_booklets
 from tests.conftest import ml
@@ -63,15 +65,20 @@ def test_2006_nuts_and_advi(pisa2006):
 @pytest.mark.parametrize("dif", ["none", "rmsd:0.05"])
 def test_2006_one_step_replicates_equal_full_refits(pisa2006, dif):
     data = pisa2006.data
-    problem = Fitter(data, bi.Options()).problem(bi.Spec(dif=dif))
-    estimate, points = two_step_estimate(problem, calibrate(problem)), problem.figures.points
+    fitter = Fitter(data, bi.Options())
+    problem = fitter.problem(bi.Spec(dif=dif).choices)
+    estimands, concurrent = fitter.estimands(problem), problem.choices.calibration == "concurrent"
+    estimate, points = two_step_estimate(problem, estimands, fitter.calibration(problem)), estimands.points
     refits = []
     for factor in data.dataset["replicate_factor"].values.T:
         reweighted = replace(data, dataset=data.dataset.assign(weight=data.dataset["weight"] * factor))
-        again = replace(problem, sample=replace(problem.sample, version=replace(problem.version, data=reweighted)))
-        refits.append(points(problem.figures.raw(coefficients_of(fit_countries(again, calibrate(again))))))
-    se = with_shared_replicates(estimate.deviations @ derivative(points, estimate.raw, np.eye(len(estimate.raw))))
-    np.testing.assert_allclose(se, np.sqrt(np.square(refits - points(estimate.raw)).sum(axis=0) / 20), rtol=0.02)
+        again = replace(problem, sample=replace(problem.sample, responses=replace(problem.responses, data=reweighted)))
+        calibration = calibrate_items(
+            again, CalibrationSample.of_countries(again.responses, None, concurrent=concurrent)
+        )
+        refits.append(points(estimands.latent(coefficients_of(fit_countries(again, calibration)))))
+    se = with_shared_replicates(estimate.deviations @ jacobian_at(points, estimate.latent))
+    np.testing.assert_allclose(se, np.sqrt(np.square(refits - points(estimate.latent)).sum(axis=0) / 20), rtol=0.02)
 
 
 @pytest.mark.parametrize("spec", [bi.Spec(), bi.Spec(model="3PLRH", dif="rmsd:0.05", items="half")])

@@ -18,7 +18,7 @@ import xarray as xr
 
 import bayesirt as bi
 from bayesirt.cli import main
-from bayesirt.multiverse.store import Store
+from bayesirt.runs.store import Store
 from tests.conftest import read, small_frame
 
 MULTIVERSE = {
@@ -172,8 +172,8 @@ def test_a_damaged_fit_is_named_and_then_made_again(small, tmp_path, damage):
 
 def test_a_newer_format_is_refused(small, tmp_path):
     manifest = bi.run(small, ["ml"], tmp_path).manifest
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(bi.InputError, match="format 2"):
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    with pytest.raises(bi.InputError, match="format 3"):
         bi.open_results(tmp_path)
 
 

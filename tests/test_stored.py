@@ -162,7 +162,7 @@ def test_the_fits_of_the_sd_agree_with_the_stored_estimates(trend, method):
     by_cell = stored_rows(trend, "trend_estimates", method).query("parameter == 'sd'").groupby(["parameters", "link"])
     assert len(by_cell) == 2
     for (parameters, link), rows in by_cell:
-        summary = trend.fit(bi.TrendSpec(parameters, link, "spread"), method)["summary"]["trend"]
+        summary = trend.fit(bi.TrendSpec(parameters, link), method, spreads=True)["summary"]["trend"]
         found = summary.sel(figure="sd\t2000\t2003", country=list(rows["country"]), statistic=STATISTICS).T
         np.testing.assert_allclose(found, rows[STATISTICS])
 

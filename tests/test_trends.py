@@ -10,8 +10,8 @@ from scipy.stats import zscore
 
 import bayesirt as bi
 from bayesirt.cli import main
-from bayesirt.trend.panel import Panel
-from bayesirt.trend.scaling import Scalings
+from bayesirt.inference.trends.scalings import Scalings
+from bayesirt.model.panel import Panel
 from benchmarks import trend_validation
 from benchmarks.common import DATA
 from tests.conftest import small_frame
@@ -127,8 +127,8 @@ def test_relative_difficulty_predicts_original_less_marginal(results):
 def test_one_step_unlinking_equals_full_refits(twin):
     scalings = Scalings(Panel.of(twin.assessment().select("reading", countries=["AUS"]), bi.TrendSettings()))
     panel, calibration = scalings.panel, scalings.national[0]
-    groups = [panel.is_link & (panel.cycle_of == 1) & (panel.version.units[0] == unit) for unit in range(7)]
-    cycle = np.eye(1, len(calibration.fit.at.point), panel.layout.used.size + 1)
+    groups = [panel.is_link & (panel.cycle_of == 1) & (panel.responses.units[0] == unit) for unit in range(7)]
+    cycle = np.eye(1, len(calibration.calibration.fit.at.parameters), panel.layout.used.size + 1)
     quick, full = calibration.unlinked_by_one_step(groups, cycle)[0], calibration.unlinked_by_refits(groups) @ cycle.T
     np.testing.assert_allclose(quick, full, atol=0.05 * full.std())
 
@@ -165,7 +165,7 @@ def test_the_papers_multiverse_under_the_2pl(tmp_path):
     np.testing.assert_allclose(summary["composite"], means.groupby("adjustment")["estimate"].mean()[summary.index])
     for adjustment in (None, "conditional"):
         pooled = results.pooled(adjustment=adjustment)["posterior"]["trend"]
-        assert list(pooled["figure"].values) == ["mean\t2000\t2003"]
+        assert list(pooled["figure"].values) == ["mean, 2000 to 2003"]
         assert pooled[..., 0].std().item() == pytest.approx(summary["total_se"][adjustment or "marginal"], rel=0.01)
 
 

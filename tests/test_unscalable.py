@@ -9,11 +9,11 @@ import pytest
 import bayesirt as bi
 from bayesirt.cli import main
 from bayesirt.data.unscalable import unscalable_countries
-from bayesirt.model.checks import check_study
 from bayesirt.report.findings import model_error_findings, trend_findings
 from bayesirt.report.methods import methods_paragraph
 from bayesirt.report.page import report_html
 from bayesirt.report.terminal import show_results
+from bayesirt.runs.scalings import ScalingAnalysis
 from tests.conftest import read, small_frame
 
 FRAME = small_frame(countries=("AUT", "BAD", "CAN"), items=12)
@@ -139,8 +139,8 @@ def test_the_commands_name_it(tmp_path, capsys):
 def test_one_country_may_be_run_on_a_matched_scale():
     data = read(FRAME.assign(PV1=500 + 90 * FRAME["escs"]), exclude=["BAD", "CAN"])
     with pytest.raises(bi.InputError, match="With one country"):
-        check_study(bi.Study(data))
-    check_study(bi.Study(data, options=bi.Options(scale={"match": "PV1"})))
+        ScalingAnalysis.of(bi.Study(data), ["ml"])
+    ScalingAnalysis.of(bi.Study(data, options=bi.Options(scale={"match": "PV1"})), ["ml"])
 
 
 @pytest.mark.parametrize(("sampling_error", "words"), [(np.nan, "scale fixes"), (3.2, "sampling error of 3.2")])

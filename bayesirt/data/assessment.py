@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from bayesirt.data import columns
 from bayesirt.data.cycle_order import order_of_cycles
@@ -21,12 +22,16 @@ from bayesirt.data.joining import join_cycles
 from bayesirt.data.links import items_seen, unlinked
 from bayesirt.data.reading import fixed_order, notes_on_words_taken_as_missing, read_dataset, with_categories
 from bayesirt.data.reliability import ScoreStatistics, score_statistics
-from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
+from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED, TOP_SCORE
 from bayesirt.data.settings import DESIGN_KEYS, DataSettings, as_list
 from bayesirt.data.students import read_weights
 from bayesirt.data.tables import read_table
+from bayesirt.data.where import meets_conditions
 from bayesirt.errors import InputError, listing
 from bayesirt.limits import check_limit
+from bayesirt.signatures import with_keywords
+
+_KEYS = DataSettings.defaults("path", "cycles")
 
 
 class Part(NamedTuple):
@@ -34,6 +39,17 @@ class Part(NamedTuple):
 
     domain: str = ""
     cycle: str = ""
+
+
+class Source(NamedTuple):
+    """How some data came about, so that a factor's level can read them with other keys.
+
+    `keys` are those of [data] as they were given, and `selections` the arguments of each `select` since.
+    """
+
+    frame: pd.DataFrame | None
+    keys: Mapping[str, Any]
+    selections: tuple[Mapping[str, Any], ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +71,15 @@ class Assessment:
         The survey design that was taken from the columns' names, in words: by cycle, or under '' for one file.
     value_labels
         Of SPSS and Stata files, by cycle as above: each background column's codes with their labels.
+
+    Examples
+    --------
+    The data are simulated.
+
+    >>> import bayesirt as bi
+    >>> data = bi.simulate_pisa2018(students=900, countries=3).assessment()
+    >>> list(data.countries)
+    ['ALB', 'AUS', 'AUT']
     """
 
     dataset: xr.Dataset
@@ -63,39 +88,129 @@ class Assessment:
     notes: tuple[str, ...] = ()
     adopted: Mapping[str, str] = field(default_factory=dict)
     value_labels: Mapping[str, Mapping[str, Mapping[Any, str]]] = field(default_factory=dict)
+    source: Source | None = None
 
     def __post_init__(self) -> None:
         for kind, dim in (("students", "student"), ("items", "item")):
             check_limit(kind, self.dataset.sizes[dim], "The data set")
 
     @classmethod
+    @with_keywords(_KEYS)
     def from_frame(cls, frame: pd.DataFrame, **keys: Any) -> Self:
-        """Read a DataFrame with one row a student. The keywords are the keys of a study's [data] table."""
-        return cls._read(read_table(frame, ()), DataSettings(**keys))
+        """Read a DataFrame with one row a student. The keywords are the keys of a study's [data] table.
+
+        Parameters
+        ----------
+        frame
+            The answers, scored 0, 1, 2, ..., beside any other columns.
+        items, item_table
+            The item columns, as a glob or a list; or a table with `item` and optionally `unit`, `domain` and `curve`.
+        item_column, score_column
+            For a long table, with one row an answer. They need `student`.
+        not_given, omitted, not_reached
+            The codes of missing answers. An empty cell is an item that was not given.
+        partial_credit
+            `keep`, or `top-only` to score only full credit as right.
+        booklet, booklet_table, special_booklets, adaptive
+            The test's design: the booklet column, and a table with `booklet`, `item` and `position`.
+        exclude, countries, where
+            Items, countries and cells to leave out; countries to keep; and conditions on columns, as in `{"grade": 10}`.
+        country, cycle, student, cycle_order
+            Columns of labels, and the cycles in the order of time.
+        groups, categorical
+            Columns whose groups get figures, and covariates whose numbers are labels.
+        weight, domain_weights
+            The student weight, and columns that replace it in a domain.
+        replicate_weights, replicate_method, jk_zone, jk_rep, school, stratum
+            The survey design. Without them, one that the columns' names make evident is used.
+        renamed_items
+            A table with a column of item names for each cycle.
+        sheets
+            For `from_file`: the sheets of a workbook, or files of a zip, to stack.
+
+        Returns
+        -------
+        Assessment
+
+        Raises
+        ------
+        InputError
+            If a keyword is unknown, or the data cannot be used. The message names the cause.
+
+        Examples
+        --------
+        The data are simulated.
+
+        >>> import bayesirt as bi
+        >>> twin = bi.simulate_pisa2018(students=900, countries=3)
+        >>> data = bi.Assessment.from_frame(
+        ...     twin.responses, country="cnt", item_table=twin.items, omitted=[9], not_reached=[6], where={"female": 1}
+        ... )
+        >>> data.column("female").unique().tolist()
+        [1]
+        """
+        data = cls._read(read_table(frame, ()), DataSettings(**keys))
+        return replace(data, source=Source(frame.copy(deep=False), keys))
 
     @classmethod
+    @with_keywords(_KEYS)
     def from_file(cls, path: str | Path, **keys: Any) -> Self:
-        """Read a CSV, TSV, Excel, Parquet, SPSS or Stata file; keywords as in `from_frame`."""
-        return cls._from_file(DataSettings(path=Path(path), **keys))
+        """Read a file with one row a student.
+
+        Parameters
+        ----------
+        path
+            A CSV, TSV, Excel, Parquet, SPSS or Stata file. The keywords are those of `from_frame`.
+
+        Returns
+        -------
+        Assessment
+
+        Examples
+        --------
+        >>> import bayesirt as bi
+        >>> data = bi.Assessment.from_file("responses.csv", country="cnt", items="R*")  # doctest: +SKIP
+        """
+        data = cls._from_file(DataSettings(path=Path(path), **keys))
+        return replace(data, source=Source(None, keys | {"path": path}))
 
     @classmethod
+    @with_keywords(_KEYS)
     def from_cycles(cls, cycles: Mapping[Any, Mapping[str, Any]], **keys: Any) -> Self:
-        """Read one file a cycle. `cycles` maps each cycle's name to its `path` and any keys that differ from `keys`."""
-        settings = DataSettings(cycles={str(name): dict(own) for name, own in cycles.items()}, **keys)
-        each = {name: DataSettings(**keys | own) for name, own in settings.cycles.items()}
-        if settings.cycle or not all(own.path for own in each.values()):
+        """Read one file a cycle.
+
+        Parameters
+        ----------
+        cycles
+            For each cycle's name, its `path` and any keys that differ from the keywords, which are those of `from_frame`.
+
+        Returns
+        -------
+        Assessment
+
+        Examples
+        --------
+        >>> import bayesirt as bi
+        >>> files = {2009: {"path": "2009.csv"}, 2012: {"path": "2012.sav", "country": "CNT"}}
+        >>> data = bi.Assessment.from_cycles(files, country="cnt", items="R*")  # doctest: +SKIP
+        """
+        settings = DataSettings(cycles={str(name): dict(table) for name, table in cycles.items()}, **keys)
+        by_cycle = {name: DataSettings(**keys | table) for name, table in settings.cycles.items()}
+        if settings.cycle or not all(cycle.path for cycle in by_cycle.values()):
             raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
         read = {}
-        for name in sorted(each):
+        for name in sorted(by_cycle):
             try:
-                read[name] = cls._from_file(each[name].replace(categorical=()), whole=False)
+                read[name] = cls._from_file(by_cycle[name].replace(categorical=()), whole=False)
             except InputError as error:
                 raise InputError(f"Cycle {name}: {error}") from None
         dataset = join_cycles({name: data.dataset for name, data in read.items()})
-        categorical = {name for own in each.values() for name in own.categorical}
+        for country in settings.countries:
+            columns.find(country, sorted({name for data in read.values() for name in data.countries}), "country")
+        categorical = {name for cycle in by_cycle.values() for name in cycle.categorical}
         background = with_categories(columns.stack([data.background for data in read.values()]), categorical)
         notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
-        by_domain = {domain: column for own in each.values() for domain, column in own.domain_weights.items()}
+        by_domain = {domain: column for cycle in by_cycle.values() for domain, column in cycle.domain_weights.items()}
         adopted = {name: data.adopted[""] for name, data in read.items() if data.adopted}
         cycle_keys = dict(settings.cycles)
         for name in adopted:
@@ -103,9 +218,10 @@ class Assessment:
             design_keys = {key: getattr(used, key) for key in DESIGN_KEYS if getattr(used, key)}
             cycle_keys[name] = cycle_keys[name] | design_keys
         order_of_cycles(read, settings)  # it refuses an order that lacks a cycle
+        source = Source(None, keys | {"cycles": settings.cycles})
         settings = settings.replace(domain_weights=by_domain, cycles=cycle_keys)
         value_labels = {name: data.value_labels[""] for name, data in read.items()}
-        return cls(dataset, background, settings, notes, adopted, value_labels)
+        return cls(dataset, background, settings, notes, adopted, value_labels, source)
 
     @classmethod
     def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
@@ -133,16 +249,34 @@ class Assessment:
         adopted = {"": evident.description} if evident.keys else {}
         notes = (*notes, *evident.notes, *notes_on_words_taken_as_missing(background, settings.groups))
         value_labels = {"": {name.casefold(): labelled[name] for name in background if name in labelled}}
-        data = cls(dataset, background, settings, notes, adopted, value_labels)._without_the_uninformative()
-        order = fixed_order(data.dataset)
-        data = replace(data, dataset=data.dataset.isel(student=order), background=data.background.iloc[order])
+        data = cls(dataset, background, settings, notes, adopted, value_labels)._where(whole=whole).tidied()
         for name in settings.domain_weights if whole else ():
             columns.find(name, data.domains, "domain in 'domain_weights'")
         for part in data.parts.values():
-            part._check_links()
+            part.check_links()
             with evident.explaining_faults():
                 part.design  # noqa: B018 - building it checks it
         return data
+
+    def _where(self, *, whole: bool) -> Self:
+        """It comes after the weights are read, so that a subpopulation keeps the whole sample's replicates."""
+        if not self.settings.where:
+            return self
+        is_chosen = meets_conditions(self.background, self.settings.where, whole=whole)
+        if not is_chosen.any():
+            raise InputError("No student meets the conditions of 'where'.")
+        note = f"Left out {(~is_chosen).sum():,} student(s) by 'where'"
+        if emptied := sorted(set(self.countries) - set(self.dataset["country"].values[is_chosen])):
+            note += f", among them all of {listing(emptied)}"
+        return replace(self._students(is_chosen), notes=(*self.notes, f"{note}."))
+
+    def _students(self, chosen: np.ndarray) -> Self:
+        return replace(self, dataset=self.dataset.isel(student=chosen), background=self.background.iloc[chosen])
+
+    def tidied(self) -> Self:
+        """Without what tells nothing, and with the students in their fixed order."""
+        data = self._without_the_uninformative()
+        return data._students(fixed_order(data.dataset))
 
     def _without_the_uninformative(self, *, report: bool = True) -> Self:
         scores = self.dataset["responses"].values
@@ -171,7 +305,8 @@ class Assessment:
         dataset = dataset.assign_coords(top_score=("item", top[varies]))
         return replace(self, dataset=dataset, background=self.background[keep], notes=(*self.notes, *notes))
 
-    def _check_links(self) -> None:
+    def check_links(self) -> None:
+        """Refuse a country or booklet that no item ties to the rest."""
         given = self.dataset["responses"].values != NOT_GIVEN
         for kind in ("country", "booklet"):
             group, names = pd.factorize(self.dataset[kind].values)
@@ -220,11 +355,12 @@ class Assessment:
     @property
     def is_adaptive(self) -> bool:
         """Whether the test was adaptive in any of these domains and cycles."""
-        shared, domains = self.settings.adaptive, {name.casefold() for name in self.domains}
-        each = [self.settings.cycles.get(cycle, {}).get("adaptive", shared) for cycle in self.cycles]
-        return any(
-            own if isinstance(own, bool) else domains & {name.casefold() for name in as_list(own)} for own in each
-        )
+        domains = {name.casefold() for name in self.domains}
+        for cycle in self.cycles:
+            adaptive = self.settings.cycles.get(cycle, {}).get("adaptive", self.settings.adaptive)
+            if adaptive is True or domains & {name.casefold() for name in as_list(adaptive or ())}:
+                return True
+        return False
 
     @cached_property
     def design(self) -> Design:
@@ -256,7 +392,7 @@ class Assessment:
 
     @property
     def parts(self) -> dict[Part, Self]:
-        """Each domain in each cycle, as an assessment of its own."""
+        """Each domain in each cycle, as a separate assessment."""
         return self._split or {Part(): self}
 
     @cached_property
@@ -272,28 +408,144 @@ class Assessment:
             if given.values[np.ix_(given["cycle"].values == cycle, given["domain"].values == domain)].any()
         }
 
-    def select(self, domain: str | None = None, cycle: str | int | None = None, countries: Iterable[str] = ()) -> Self:
-        """The part of the data in one domain, one cycle or some countries."""
-        students, items = np.ones(self.dataset.sizes["student"], bool), np.ones(len(self.items), bool)
+    def select(
+        self,
+        domain: str | None = None,
+        cycle: str | int | None = None,
+        countries: Iterable[str] = (),
+        *,
+        students: ArrayLike | None = None,
+        items: Iterable[str] | None = None,
+    ) -> Self:
+        """Take a part of the data.
+
+        Parameters
+        ----------
+        domain, cycle, countries
+            The one domain, the one cycle and the countries to keep.
+        students
+            True or False for each row of `background`.
+        items
+            The names of the items to keep.
+
+        Returns
+        -------
+        Assessment
+            Without the items that no longer vary, and the students with no answer left.
+
+        Examples
+        --------
+        The data are simulated.
+
+        >>> import bayesirt as bi
+        >>> data = bi.simulate_pisa2018(students=900, countries=3).assessment()
+        >>> girls = data.select(countries=["AUS", "AUT"], students=data.column("female") == 1)
+        >>> list(girls.countries)
+        ['AUS', 'AUT']
+        """
+        is_student, is_item = np.ones(self.dataset.sizes["student"], bool), np.ones(len(self.items), bool)
+        if students is not None:
+            chosen = self._by_student(students, "students")
+            if not np.isin(chosen, (0, 1)).all():
+                raise InputError("'students' must be True or False for each student.")
+            is_student &= chosen == 1
         if cycle:
-            students = self.dataset["cycle"].values == columns.find(str(cycle), self.cycles, "cycle")
-        if chosen := [columns.find(name, self.countries, "country") for name in countries]:
-            students &= np.isin(self.countries, chosen)[self.country_index]
+            is_student &= self.dataset["cycle"].values == columns.find(str(cycle), self.cycles, "cycle")
+        if countries := [columns.find(name, self.countries, "country") for name in countries]:
+            is_student &= np.isin(self.countries, countries)[self.country_index]
+        if items is not None:
+            items = columns.match(list(as_list(items)), self.items, "item")
+            is_item &= np.isin(self.items, items)
         if domain:
-            items = self.dataset["domain"].values == columns.find(domain, self.domains, "domain")
-        part = replace(
-            self, dataset=self.dataset.isel(student=students, item=items), background=self.background[students]
-        )
-        part = part._without_the_uninformative(report=False)
-        for name, column in self.settings.domain_weights.items():
-            if domain and name.casefold() == domain.casefold():
-                # A cycle or student without a weight for the domain keeps the general one.
-                own = pd.Series(columns.numbers(part.column(column)), part.background.index, name=column)
-                weight = read_weights(own.mask(own.isna(), part.dataset["weight"].values))
-                part = replace(
-                    part, dataset=part.dataset.assign(weight=("student", weight))
-                )._without_the_uninformative(report=False)
-        return part
+            is_item &= self.dataset["domain"].values == columns.find(domain, self.domains, "domain")
+        source = None
+        if self.source and students is None:
+            selection = {"domain": domain, "cycle": cycle, "countries": countries, "items": items}
+            source = self.source._replace(selections=(*self.source.selections, selection))
+        dataset = self.dataset.isel(student=is_student, item=is_item)
+        part = replace(self, dataset=dataset, background=self.background[is_student], source=source)
+        return part._without_the_uninformative(report=False)._with_weights_of(domain or "")
+
+    def _with_weights_of(self, domain: str) -> Self:
+        """A cycle or student without a weight for the domain keeps the general one."""
+        by_domain = {name.casefold(): column for name, column in self.settings.domain_weights.items()}
+        if not (column := by_domain.get(domain.casefold())):
+            return self
+        given = pd.Series(columns.numbers(self.column(column)), self.background.index, name=column)
+        weight = read_weights(given.mask(given.isna(), self.dataset["weight"].values))
+        weighted = replace(self, dataset=self.dataset.assign(weight=("student", weight)))
+        return weighted._without_the_uninformative(report=False)
+
+    @property
+    def responses(self) -> pd.DataFrame:
+        """A copy of the scores, in the rows of `background`: -1 is not given, -2 omitted and -3 not reached."""
+        return pd.DataFrame(self.dataset["responses"].values, self.background.index, self.items, copy=True)
+
+    def with_responses(self, responses: ArrayLike) -> Self:
+        """Give the same students other scores on the same items.
+
+        Parameters
+        ----------
+        responses
+            Laid out as `responses` is, and with its codes. NaN is an item that was not given.
+
+        Returns
+        -------
+        Assessment
+
+        Examples
+        --------
+        Take the omitted answers of simulated data as not given:
+
+        >>> import bayesirt as bi
+        >>> data = bi.simulate_pisa2018(students=900, countries=3).assessment()
+        >>> answered = data.with_responses(data.responses.mask(data.responses == -2))
+        >>> bool((answered.responses == -2).any(axis=None))
+        False
+        """
+        if isinstance(responses, pd.DataFrame) and set(responses) == set(self.items):
+            responses = responses[self.items]
+        scores = np.nan_to_num(self._by_student(responses, "responses", len(self.items)), nan=NOT_GIVEN)
+        if not np.isin(scores, np.arange(NOT_REACHED, TOP_SCORE + 1)).all():
+            raise InputError(f"'responses' must be scores from 0 to {TOP_SCORE}, the codes -1, -2 and -3, or NaN.")
+        dataset = self.dataset.assign(responses=(("student", "item"), scores.astype(np.int8, order="C")))
+        return replace(self, dataset=dataset, source=None)._without_the_uninformative()
+
+    def with_weights(self, weights: ArrayLike) -> Self:
+        """Give the students other weights, in every domain. The replicate weights change in proportion.
+
+        Parameters
+        ----------
+        weights
+            One for each row of `background`. A student with the weight 0 is left out.
+
+        Returns
+        -------
+        Assessment
+
+        Examples
+        --------
+        Trim the weights of simulated data:
+
+        >>> import bayesirt as bi
+        >>> data = bi.simulate_pisa2018(students=900, countries=3).assessment()
+        >>> weights = data.dataset["weight"]
+        >>> trimmed = data.with_weights(weights.clip(max=4 * weights.median()))
+        """
+        weight = read_weights(pd.Series(self._by_student(weights, "weights"), self.background.index, name="weights"))
+        dataset, settings = self.dataset.assign(weight=("student", weight)), self.settings.replace(domain_weights={})
+        return replace(self, dataset=dataset, settings=settings, source=None)._without_the_uninformative()
+
+    def _by_student(self, values: ArrayLike, name: str, *further_shape: int) -> np.ndarray:
+        """Numbers in the students' order. That is not the file's, so a table in another order is refused."""
+        if isinstance(values, pd.Series | pd.DataFrame):
+            if not values.index.equals(self.background.index):
+                raise InputError(f"'{name}' must have the index of the data's `background`, in the same order.")
+            values = values.to_numpy(float, na_value=np.nan)
+        array, shape = np.asarray(values, float), (len(self.background), *further_shape)
+        if array.shape != shape:
+            raise InputError(f"'{name}' must have the shape {shape}, not {array.shape}.")
+        return array
 
     def column(self, name: str) -> pd.Series:
         """A background column, by a name in any case."""
@@ -333,20 +585,28 @@ class Assessment:
         table = self.by_country().to_html(index=False, float_format="{:.1f}".format, max_rows=12)
         return f"<pre>{html.escape(repr(self))}</pre>{table}"
 
-    def __repr__(self) -> str:
+    @property
+    def size_in_words(self) -> str:
+        """The numbers of students, countries and items."""
         sizes = self.dataset.sizes
         partial = int((self.dataset["top_score"] > 1).sum())
-        lines = [
-            f"Assessment: {sizes['student']:,} students, {len(self.countries)} countries, {sizes['item']} items "
-            f"({partial} with partial credit)",
-            f"Sampling error from {self.design.label}",
-        ]
+        return (
+            f"{sizes['student']:,} students, {len(self.countries)} countries, {sizes['item']} items "
+            f"({partial} with partial credit)"
+        )
+
+    def description(self) -> list[str]:
+        """What the data hold, and what was adopted or left out, line by line."""
+        lines = [f"Assessment: {self.size_in_words}", f"Sampling error from {self.design.label}"]
         lines += [
             f"{kind}: {listing(names)}"
             for kind, names in (("Domains", self.domains), ("Cycles", self.cycles))
             if names[0]
         ]
-        return "\n".join([*lines, *self.notes])
+        return [*lines, *self.notes]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.description())
 
 
 def _places(labels: np.ndarray, known: Iterable[str]) -> np.ndarray:

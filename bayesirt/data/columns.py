@@ -29,12 +29,13 @@ def find(name: str, known: Iterable[str], kind: str = "column") -> str:
     """The known name that `name` means: itself, or its one spelling in another case."""
     known = list(known)
     name = tidy_text(name)
-    found = [other for other in known if other == name] or [k for k in known if k.casefold() == name.casefold()]
-    if not found:
+    matches = [spelling for spelling in known if spelling == name]
+    matches = matches or [spelling for spelling in known if spelling.casefold() == name.casefold()]
+    if not matches:
         raise unknown(kind, name, known)
-    if len(found) > 1:
+    if len(matches) > 1:
         raise InputError(f"More than one {kind} is called '{name}'. Rename or remove one.")
-    return found[0]
+    return matches[0]
 
 
 def match(patterns: Sequence[str], columns: Iterable[str], kind: str = "column") -> list[str]:
@@ -45,11 +46,11 @@ def match(patterns: Sequence[str], columns: Iterable[str], kind: str = "column")
         if pattern in columns or not re.search(r"[*?\[]", pattern):
             picked.append(pattern)
             continue
-        found = [name for name in columns if fnmatchcase(name, pattern)]
-        found = found or [name for name in columns if fnmatchcase(name.casefold(), pattern.casefold())]
-        if not found:
+        matches = [name for name in columns if fnmatchcase(name, pattern)]
+        matches = matches or [name for name in columns if fnmatchcase(name.casefold(), pattern.casefold())]
+        if not matches:
             raise unknown(kind, pattern, columns)
-        picked += found
+        picked += matches
     return list(dict.fromkeys(find(name, columns, kind) for name in picked))
 
 
@@ -62,7 +63,7 @@ def stack(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def natural_order(name: str) -> list[str | int]:
     """A sort key under which item2 comes before item10."""
-    return [int(part) if place % 2 else part.casefold() for place, part in enumerate(re.split(r"(\d+)", name))]
+    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def code(value: object) -> str:
@@ -86,17 +87,19 @@ def labels(column: pd.Series, *, verbatim: bool = False) -> np.ndarray:
         empty = _empty_spellings(column, texts, has_blanks=bool((index < 0).any()))
         texts = ["" if text.casefold() in empty else text for text in texts]
     counts = np.bincount(index[index >= 0], minlength=len(texts))
-    keys = [(text if verbatim else unicodedata.normalize("NFKC", text).removesuffix(".")).casefold() for text in texts]
+    evened = texts if verbatim else [unicodedata.normalize("NFKC", text).removesuffix(".") for text in texts]
+    keys = [text.casefold() for text in evened]
+    # In rising order of count, so that each key is left with its commonest spelling.
     spelling = {key: text for _, text, key in sorted(zip(counts.tolist(), texts, keys, strict=True))}
     return np.array([spelling[key] for key in keys] + [""], dtype=object)[index]
 
 
 def _empty_spellings(column: pd.Series, texts: list[str], *, has_blanks: bool) -> set[str]:
     """NA is a category among words if missing cells are blank, the others are codes like it, or all are declared."""
-    others = [text for text in texts if text.casefold() not in EMPTY]
-    if all(re.fullmatch(r"[+-]?[\d.,]+", text) for text in others):
+    filled = [text for text in texts if text.casefold() not in EMPTY]
+    if all(re.fullmatch(r"[+-]?[\d.,]+", text) for text in filled):
         return set(EMPTY)
-    are_codes = all(re.fullmatch("[A-Z]{2,}", text) for text in others) and min(map(len, others)) == 2
+    are_codes = all(re.fullmatch("[A-Z]{2,}", text) for text in filled) and min(map(len, filled)) == 2
     if has_blanks or are_codes or isinstance(column.dtype, pd.CategoricalDtype):
         return set(EMPTY) - set(WORDS)
     return set(EMPTY)
@@ -145,7 +148,8 @@ def _ambiguous(cells: pd.Series, mark: str) -> InputError:
 
 
 def _written_numbers(text: pd.Series, *, in_any_unit: bool) -> np.ndarray:
-    text = text.mask(text.str.lower().isin(EMPTY)).str.replace("−", "-").dropna().reindex(text.index)
+    text = text.mask(text.str.lower().isin(EMPTY))
+    text = text.str.replace("−", "-").dropna().reindex(text.index)
     filled = text.dropna()
     readings = []
     for decimal, grouping in ((".", ","), (",", ".")):
@@ -163,6 +167,7 @@ def _written_numbers(text: pd.Series, *, in_any_unit: bool) -> np.ndarray:
             f"Column '{text.name}' has '{strange.iloc[0]}' in data row {strange.index[0]}: no number."
         )
     has_comma = filled.str.contains(",")
-    if len(readings) == 2 and has_comma.any() and not (in_any_unit and (has_comma | (filled == "0")).all()):
+    only_the_unit_differs = (has_comma | (filled == "0")).all()
+    if len(readings) == 2 and has_comma.any() and not (in_any_unit and only_the_unit_differs):
         raise _ambiguous(filled[has_comma], "comma")
     return readings[0]

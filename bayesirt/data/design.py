@@ -1,7 +1,8 @@
 """The survey design: from students' contributions to a figure's deviations by replicate or sampling unit.
 
 Deviations carry the design's variance factor, so a sampling variance is always a plain sum of their squares.
-Countries and cycles are independent samples, so each has its own stretch of the index on which deviations lie.
+Countries and cycles are independent samples, so each has a stretch of the index on which deviations lie.
+Each place on the index has a key, which is the same in any part of the sample, so that fits to different parts line up.
 """
 
 from collections.abc import Iterator
@@ -70,6 +71,7 @@ class Replicates:
     factors: np.ndarray
     method: str
     country: np.ndarray
+    keys: np.ndarray
 
     @property
     def replicates(self) -> int:
@@ -109,12 +111,13 @@ class Replicates:
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """A design given by sampling units in strata. Each unit has its own place on the index."""
+    """A design given by sampling units in strata. Each unit has a place on the index."""
 
     unit: np.ndarray
     stratum_of_unit: np.ndarray
     country_of_place: np.ndarray
     kind: str
+    keys: np.ndarray
 
     @property
     def size(self) -> int:
@@ -148,7 +151,7 @@ class Clusters:
 
 @dataclass(frozen=True, eq=False)
 class Cycles:
-    """Independent samples, each with its own design. Students are in cycle order."""
+    """Independent samples, each with a design. Students are in cycle order."""
 
     designs: list[Replicates | Clusters]
     starts: np.ndarray
@@ -156,6 +159,10 @@ class Cycles:
     @cached_property
     def country_of_place(self) -> np.ndarray:
         return np.concatenate([design.country_of_place for design in self.designs])
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        return np.concatenate([design.keys for design in self.designs])
 
     @property
     def size(self) -> int:
@@ -165,23 +172,25 @@ class Cycles:
     def label(self) -> str:
         return f"{' and '.join(dict.fromkeys(design.label for design in self.designs))}, cycle by cycle"
 
-    def _split(self, students: np.ndarray) -> Iterator[tuple[Replicates | Clusters, int, np.ndarray, np.ndarray]]:
+    def _by_cycle(self, students: np.ndarray) -> Iterator[tuple[Replicates | Clusters, int, np.ndarray, np.ndarray]]:
         offset = 0
         for design, start, stop in zip(self.designs, self.starts[:-1], self.starts[1:], strict=True):
-            own = (students >= start) & (students < stop)
-            if own.any():
-                yield design, offset, own, students[own] - start
+            in_cycle = (students >= start) & (students < stop)
+            if in_cycle.any():
+                yield design, offset, in_cycle, students[in_cycle] - start
             offset += design.size
 
     def deviations(self, students: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = [
-            (offset, *design.deviations(inner, weighted[own])) for design, offset, own, inner in self._split(students)
-        ]
-        return np.concatenate([offset + places for offset, places, _ in found]), np.vstack([own for *_, own in found])
+        all_places, all_deviations = [], []
+        for design, offset, in_cycle, cycle_students in self._by_cycle(students):
+            places, deviations = design.deviations(cycle_students, weighted[in_cycle])
+            all_places.append(offset + places)
+            all_deviations.append(deviations)
+        return np.concatenate(all_places), np.vstack(all_deviations)
 
     def units(self, students: np.ndarray) -> SamplingUnits:
         unit, diagonal, loadings, sign = zip(
-            *(design.units(inner) for design, _, _, inner in self._split(students)), strict=True
+            *(design.units(inner) for design, _, _, inner in self._by_cycle(students)), strict=True
         )
         offsets = np.cumsum([0, *map(len, diagonal)])
         return SamplingUnits(
@@ -210,28 +219,56 @@ def survey_design(students: xr.Dataset) -> Design:
     return Cycles(designs, starts) if len(designs) > 1 else designs[0]
 
 
+def place_keys(labels: pd.DataFrame) -> np.ndarray:
+    """A number for each row of labels that name a place on the index."""
+    return pd.util.hash_pandas_object(labels, index=False).to_numpy().view(np.int64)
+
+
 def _one_sample(students: xr.Dataset, country_index: np.ndarray) -> Replicates | Clusters:
     if method := students["replicate_method"].values[0]:
         factors = students["replicate_factor"].values
-        return Replicates(factors[:, : np.isfinite(factors[0]).sum()], method, country_index)
-    keys = pd.DataFrame({key: students[key].values for key in ("cycle", "country", "stratum")})
-    stratum = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+        count = np.isfinite(factors[0]).sum()
+        countries = students["country"].values[np.unique(country_index, return_index=True)[1]]
+        places = pd.MultiIndex.from_product([countries, range(count)]).to_frame(index=False)
+        places = places.assign(cycle=students["cycle"].values[0], design=f"{count} {method}")
+        return Replicates(factors[:, :count], method, country_index, place_keys(places))
+    labels = _strata(students)
+    stratum = labels.groupby(list(labels), sort=False).ngroup().to_numpy()
     has_schools = bool(students["school"].values[0])
-    within = pd.factorize(students["school"].values)[0] if has_schools else _random_groups(stratum)
+    unit_label = students["school"].values if has_schools else random_groups(students)
+    within = pd.factorize(unit_label)[0] if has_schools else unit_label
     _, first, unit = np.unique(stratum * (within.max() + 1) + within, return_index=True, return_inverse=True)
-    counts = keys.iloc[first].groupby(["cycle", "country"]).size()
+    places = labels.iloc[first].assign(unit=unit_label[first])
+    counts = places.groupby(["cycle", "country"]).size()
     if (counts < 2).any():
         raise InputError(
             f"{listing(country for _, country in counts.index[counts < 2])} has one "
             f"{'school' if has_schools else 'student'}, so no sampling error can be found. List it under 'exclude'."
         )
-    return Clusters(
-        unit, stratum[first], country_index[first], "schools" if has_schools else "random groups of students"
-    )
+    kind = "schools" if has_schools else "random groups of students"
+    return Clusters(unit, stratum[first], country_index[first], kind, place_keys(places))
 
 
-def _random_groups(stratum: np.ndarray) -> np.ndarray:
-    groups = np.empty(len(stratum), int)
-    for rows in pd.Series(stratum).groupby(stratum).indices.values():
+def _strata(students: xr.Dataset) -> pd.DataFrame:
+    return pd.DataFrame({key: students[key].values for key in ("cycle", "country", "stratum")})
+
+
+def random_groups(students: xr.Dataset) -> np.ndarray:
+    """The groups that stand in for schools: those that the students were given, or else new ones in each stratum."""
+    if "random_group" in students:
+        return students["random_group"].values
+    labels = _strata(students)
+    groups = np.empty(len(labels), int)
+    for rows in labels.groupby(list(labels)).indices.values():
         groups[rows] = np.random.default_rng(0).permutation(len(rows)) % RANDOM_GROUPS
     return groups
+
+
+def in_random_groups_of(students: xr.Dataset, others: xr.Dataset) -> xr.Dataset:
+    """With each student in the random group that they have among `others`, so that both sets share one index."""
+    has_ids = bool(students["student_id"].values[0] and others["student_id"].values[0])
+    keys = ("cycle", "country", "school", "student_id" if has_ids else "row")
+    wanted, known = (pd.MultiIndex.from_arrays([dataset[key].values for key in keys]) for dataset in (students, others))
+    match = known.get_indexer(wanted)
+    groups = np.where(match >= 0, random_groups(others)[match], random_groups(students))
+    return students.assign_coords(random_group=("student", groups))

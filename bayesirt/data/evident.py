@@ -96,7 +96,8 @@ class _Candidates:
     def __init__(self, frame: pd.DataFrame, settings: DataSettings) -> None:
         self.frame, self.settings = frame, settings
         roles = ("country", "cycle", "student", "stratum", "item_column", "score_column")
-        taken = {columns.find(name, frame) for role in roles if (name := getattr(settings, role))}
+        named = [getattr(settings, role) for role in roles]
+        taken = {columns.find(name, frame) for name in named if name}
         self.names = [name for name in frame if name not in taken]
         excluded = {columns.tidy_text(name).casefold() for name in settings.exclude if isinstance(name, str)}
         self.kept = np.ones(len(frame), bool)
@@ -105,7 +106,7 @@ class _Candidates:
 
     def spelling(self, name: str) -> str | None:
         """The table's spelling of a column's name, if it has the column."""
-        spellings = [other for other in self.names if other.casefold() == name.casefold()]
+        spellings = [column for column in self.names if column.casefold() == name.casefold()]
         return columns.find(spellings[0], self.names) if spellings else None
 
     def varying(self, name: str) -> str | None:

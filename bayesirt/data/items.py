@@ -12,7 +12,7 @@ from bayesirt.errors import InputError, listing
 
 
 def read_side_table(source: Table, key: str, required: list[str], optional: list[str]) -> pd.DataFrame:
-    """A small table's known columns, under their own names."""
+    """A small table's known columns, under the names asked for."""
     frame = read_table(source, required + optional)
     present = [name for name in optional if name in frame.columns.str.casefold()]
     try:
@@ -22,20 +22,22 @@ def read_side_table(source: Table, key: str, required: list[str], optional: list
 
 
 def item_table(settings: DataSettings, available: list[str], *, whole: bool = True) -> pd.DataFrame:
-    """The items in order, with their `column` in the data, `unit` and `domain`.
+    """The items in order, with their `column` in the data, `unit`, `domain` and `curve`.
 
     Unless the data are the `whole` study, the item table may list items that they lack.
     """
     picked, renamed = columns.match(settings.items, available), _renaming(settings)
     if settings.item_table is None:
-        own = sorted(picked, key=columns.natural_order)
-        names = [renamed(name) for name in own]
-        return _without_repeats(pd.DataFrame({"item": names, "column": own, "unit": names, "domain": ""}))
-    given = read_side_table(settings.item_table, "item_table", ["item"], ["unit", "domain"])
+        in_order = sorted(picked, key=columns.natural_order)
+        names = [renamed(name) for name in in_order]
+        table = pd.DataFrame({"item": names, "column": in_order, "unit": names, "domain": "", "curve": ""})
+        return _without_repeats(table)
+    given = read_side_table(settings.item_table, "item_table", ["item"], ["unit", "domain", "curve"])
     table = pd.DataFrame({"item": [renamed(name) for name in columns.required_labels(given["item"], verbatim=True)]})
     unit = columns.labels(given["unit"]) if "unit" in given else np.full(len(table), "")
     table["unit"] = np.where(unit == "", table["item"], unit)
     table["domain"] = columns.required_labels(given["domain"]) if "domain" in given else ""
+    table["curve"] = columns.labels(given["curve"]) if "curve" in given else ""
     table, names = _without_repeats(table), [renamed(name) for name in available]
     if picked:
         table = table[

@@ -12,15 +12,15 @@ from bayesirt.errors import InputError, listing
 
 def join_cycles(cycles: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """Students one cycle after another. Items are matched by name, in any case."""
-    keys = ["item", "unit", "domain", "top_score"]
+    keys = ["item", "unit", "domain", "curve", "top_score"]
     listed = pd.concat(pd.DataFrame({key: dataset[key].values for key in keys}) for dataset in cycles.values())
     listed["key"] = listed["item"].str.casefold()
     # A cycle that does not say an item's unit or domain takes another's word.
-    listed[["unit", "domain"]] = listed[["unit", "domain"]].mask(
-        listed[["unit", "domain"]].isin([""]) | listed[["unit", "domain"]].eq(listed["item"], axis=0)
-    )
+    described = listed[["unit", "domain"]]
+    is_unsaid = described.isin([""]) | described.eq(listed["item"], axis=0)
+    listed[["unit", "domain"]] = described.mask(is_unsaid)
     grouped = listed.groupby("key", sort=False)
-    items = grouped.agg({"item": "first", "unit": "first", "domain": "first", "top_score": "max"})
+    items = grouped.agg({"item": "first", "unit": "first", "domain": "first", "curve": _curve, "top_score": "max"})
     unplaced = (grouped["domain"].nunique() > 1) | (items["domain"].isna() & items["domain"].notna().any())
     if unplaced.any():
         raise InputError(f"The cycles' item tables do not give {listing(items['item'][unplaced])} one domain.")
@@ -43,3 +43,8 @@ def join_cycles(cycles: Mapping[str, xr.Dataset]) -> xr.Dataset:
         pieces = [piece.drop_vars("position", errors="ignore") for piece in pieces]
     labels = {key: ("item", items[key].to_numpy(np.int8 if key == "top_score" else object)) for key in keys}
     return xr.concat(pieces, "student").assign_coords(labels)
+
+
+def _curve(by_cycle: pd.Series) -> str:
+    """Curves that differ between cycles are all kept, so that a fit by them is refused."""
+    return " or ".join(sorted(set(by_cycle) - {""}))

@@ -9,9 +9,11 @@ BLOCK_ROWS = 8192
 
 def items_seen(group: np.ndarray, given: np.ndarray, groups: int) -> np.ndarray:
     """How many students of each group were given each item."""
-    members = sparse.csc_array((np.ones(len(group), np.int32), group, np.arange(len(group) + 1)), (groups, len(group)))
+    students = len(group)
+    # Groups by students, with a 1 where the student is in the group. The counts are members @ given.
+    members = sparse.csc_array((np.ones(students, np.int32), group, np.arange(students + 1)), (groups, students))
     # A few rows at a time, since the product widens them to four bytes a cell.
-    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(group), BLOCK_ROWS)]
+    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, students, BLOCK_ROWS)]
     return sum((members[:, rows] @ given[rows] for rows in blocks), np.zeros((groups, given.shape[1]), np.int32))
 
 

@@ -17,6 +17,7 @@ def missing_code(values: np.ndarray) -> float | None:
         for value, below in pairwise(distinct):
             if value not in MISSING_CODES:
                 break
-            if value - below > max(CODE_GAP * values[sign * values <= below].std(), 2) and below > distinct[-1]:
+            sd_of_rest = values[sign * values <= below].std()
+            if value - below > max(CODE_GAP * sd_of_rest, 2) and below > distinct[-1]:
                 return sign * value
     return None

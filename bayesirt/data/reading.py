@@ -36,13 +36,13 @@ def read_dataset(
     background = frame.drop(columns=[*items["column"], *replicates])
     if items.empty:
         raise InputError("The item table lists none of its columns.")
-    frame, items, cells = _apply_exclusions(frame, items, settings)
+    frame, items, cells = _apply_exclusions(frame, items, settings, whole=whole)
     dataset = read_students(frame, settings, evident)
     scores = score_items(frame[items["column"]], settings, declared, dataset)
     for cell in cells:
         scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
     dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(
-        {key: ("item", items[key].to_numpy(object)) for key in ("item", "unit", "domain")}
+        {key: ("item", items[key].to_numpy(object)) for key in ("item", "unit", "domain", "curve")}
     )
     if settings.booklet_table is not None:
         labels = dataset["booklet"].values, dataset["cycle"].values
@@ -52,10 +52,10 @@ def read_dataset(
 
 
 def with_categories(background: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    found = [columns.find(name, background) for name in names]
-    return background.assign(
-        **{name: pd.Categorical(columns.labels(background[name].astype("category"))) for name in found}
-    )
+    categorical = {}
+    for name in (columns.find(name, background) for name in names):
+        categorical[name] = pd.Categorical(columns.labels(background[name].astype("category")))
+    return background.assign(**categorical)
 
 
 def notes_on_words_taken_as_missing(background: pd.DataFrame, names: Iterable[str]) -> list[str]:
@@ -74,10 +74,10 @@ def notes_on_words_taken_as_missing(background: pd.DataFrame, names: Iterable[st
 
 
 def _apply_exclusions(
-    frame: pd.DataFrame, items: pd.DataFrame, settings: DataSettings
+    frame: pd.DataFrame, items: pd.DataFrame, settings: DataSettings, *, whole: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[Cell]]:
     """Drop excluded items and countries before anything can refuse them, and resolve the excluded cells."""
-    if not settings.exclude:
+    if not (settings.exclude or settings.countries):
         return frame, items, []
     country = np.full(len(frame), "", dtype=object)
     if settings.country:
@@ -93,10 +93,20 @@ def _apply_exclusions(
         for cell in settings.exclude
         if isinstance(cell, Cell)
     ]
-    frame, items = frame[~np.isin(country, names)], items[~items["item"].isin(names)]
+    is_kept = ~np.isin(country, names)
+    if settings.countries:
+        is_kept &= np.isin(country, _chosen_countries(settings, countries, whole=whole))
+    frame, items = frame[is_kept], items[~items["item"].isin(names)]
     if frame.empty or items.empty:
-        raise InputError("'exclude' leaves no data.")
+        raise InputError(f"'{'countries' if settings.countries else 'exclude'}' leaves no data.")
     return frame, items, [cell for cell in cells if cell.item not in names]
+
+
+def _chosen_countries(settings: DataSettings, present: list[str], *, whole: bool) -> list[str]:
+    """One cycle of a study may lack some of them."""
+    spellings = {name.casefold() for name in present}
+    chosen = [name for name in settings.countries if whole or columns.tidy_text(name).casefold() in spellings]
+    return [columns.find(name, present, "country") for name in chosen]
 
 
 def fixed_order(dataset: xr.Dataset) -> np.ndarray:

@@ -48,10 +48,11 @@ def score_statistics(responses: np.ndarray, students: np.ndarray, top_score: np.
         return statistics
     products = total**2 - squares  # the sum of d_j d_k over j != k
     covariance = products.sum() / pairs.sum()
-    covariance_se = np.linalg.norm(products - covariance * pairs) / pairs.sum()  # of a ratio, over students
+    # The linearised SE of a ratio R = sum(y) / sum(x) over students: sqrt(sum((y - R x)^2)) / sum(x).
+    covariance_se = np.linalg.norm(products - covariance * pairs) / pairs.sum()
     correlation = covariance / variance
     length = answers[answers > 0].mean()
-    # Spearman and Brown's formula. A negative correlation means no reliability at all.
+    # Spearman and Brown's formula, k r / (1 + (k - 1) r) for k items. A negative correlation means no reliability at all.
     positive = np.clip(correlation, 0, 1)
     reliability = length * positive / (1 + (length - 1) * positive)
     covariance_z = covariance / max(covariance_se, np.finfo(float).eps)
@@ -72,5 +73,6 @@ def _student_sums(scores: np.ndarray, item_mean: np.ndarray, top_score: np.ndarr
     squares = np.einsum("ij,ij->i", centred, centred)
     possible = (scores != NOT_GIVEN).astype(np.float32) @ top_score.astype(np.float32)
     # Every score but zero has one point, which in a short test would pass for doing well.
-    beyond_first = np.maximum(np.maximum(scores, 0).sum(axis=1) - 1, 0) / np.maximum(possible, 1)
+    points = np.maximum(scores, 0).sum(axis=1)
+    beyond_first = np.maximum(points - 1, 0) / np.maximum(possible, 1)
     return np.array([answered.sum(axis=1), centred.sum(axis=1), squares, is_zero, is_perfect, beyond_first], float)

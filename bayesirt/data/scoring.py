@@ -51,25 +51,28 @@ def score_items(
     blank = listed.get("", NOT_GIVEN)
     meaning = dict.fromkeys((*EMPTY, "none"), blank) | {str(score): score for score in range(TOP_SCORE + 1)}
     meaning |= {"false": 0, "true": 1, NO_ROW: NOT_GIVEN} | listed
-    scores, seen, has_blanks = np.empty(frame.shape, np.int8, order="F"), {""}, False
-    for place, (item, column) in enumerate(frame.items()):
+    scores = np.empty(frame.shape, np.int8, order="F")
+    seen, has_blanks = {""}, False
+    for item_index, (item, column) in enumerate(frame.items()):
         index, values = pd.factorize(column)
         codes = [code(value).casefold() for value in values]
         for value, text in zip(values, codes, strict=True):
             if text not in meaning:
                 _refuse_value(column, value)
-        table = np.array([meaning[text] for text in codes] + [blank], np.int8)
-        scored = pd.Series(np.asarray(values, object)[table[:-1] >= 0]).infer_objects()
-        if len(undeclared := scored[is_declared_missing(scored, declared.get(str(item), ()))]):
+        score_of_code = np.array([meaning[text] for text in codes] + [blank], np.int8)
+        scored = pd.Series(np.asarray(values, object)[score_of_code[:-1] >= 0]).infer_objects()
+        undeclared = scored[is_declared_missing(scored, declared.get(str(item), ()))]
+        if len(undeclared):
             raise InputError(
                 f"Item '{item}' has the code {listing(map(code, undeclared))}, which the file declares missing. "
                 f"{_DECLARE}; if it is a score in other items, recode it here."
             )
-        _check_scores(str(item), np.unique(table[table >= 0]))
-        if settings.partial_credit == "top-only" and table.max() > 1:
-            table = np.where(table >= 0, table == table.max(), table)
-        scores[:, place] = table[index]
-        seen, has_blanks = seen | set(codes), has_blanks or bool((index < 0).any())
+        _check_scores(str(item), np.unique(score_of_code[score_of_code >= 0]))
+        if settings.partial_credit == "top-only" and score_of_code.max() > 1:
+            score_of_code = np.where(score_of_code >= 0, score_of_code == score_of_code.max(), score_of_code)
+        scores[:, item_index] = score_of_code[index]
+        seen |= set(codes)
+        has_blanks |= bool((index < 0).any())
     absent = [text for text in listed if text in EMPTY and text not in seen and listed[text] != blank]
     if absent and has_blanks:
         raise InputError(
@@ -82,7 +85,8 @@ def score_items(
         scores[is_empty] -= _EMPTY_SHIFT
         for key in ("country", "booklet"):
             sample, names = pd.factorize(students["cycle"].values + "\t" + students[key].values)
-            scores[(items_seen(sample, is_filled, len(names)) == 0)[sample]] = NOT_GIVEN
+            is_empty_throughout = items_seen(sample, is_filled, len(names)) == 0
+            scores[is_empty_throughout[sample]] = NOT_GIVEN
     return scores
 
 

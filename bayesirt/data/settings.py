@@ -1,5 +1,6 @@
 """The keys of a study's [data] table, and the checking that every table of settings shares."""
 
+import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,6 +9,7 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from bayesirt.errors import InputError, unknown
+from bayesirt.signatures import keyword_parameters
 
 
 def as_list(value: Any) -> Any:
@@ -18,6 +20,8 @@ def as_list(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 type Table = Path | pd.DataFrame
 DESIGN_KEYS = ("weight", "replicate_weights", "replicate_method", "jk_zone", "jk_rep", "school")
+# A factor's level adds its entries of these keys to the study's. Any other key it replaces.
+NARROWING_KEYS = ("where", "exclude")
 
 
 class Settings(BaseModel):
@@ -26,6 +30,19 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        cls.__signature__ = inspect.Signature(keyword_parameters(cls.defaults()))
+
+    @classmethod
+    def defaults(cls, *but: str) -> dict[str, Any]:
+        """Each key's default, for a signature."""
+        return {
+            key: inspect.Parameter.empty if field.is_required() else field.get_default(call_default_factory=True)
+            for key, field in cls.model_fields.items()
+            if key not in but
+        }
 
     def __init__(self, /, **keys: Any) -> None:
         try:
@@ -75,6 +92,8 @@ class DataSettings(Settings):
     special_booklets: Names = ()
     adaptive: bool | Names = False
     exclude: Annotated[tuple[str | Cell, ...], BeforeValidator(as_list)] = ()
+    where: Annotated[tuple[dict[str, Any], ...], BeforeValidator(as_list)] = ()
+    countries: Names = ()
     country: str | None = None
     cycle: str | None = None
     cycle_order: Names = ()
@@ -118,6 +137,7 @@ class DataSettings(Settings):
             ("jk_rep", "jk_zone"),
             ("booklet_table", "booklet"),
             ("special_booklets", "booklet"),
+            ("countries", "country"),
         ]
         for key, needed in needs:
             if self._given(key) and not self._given(needed):
@@ -135,4 +155,19 @@ class DataSettings(Settings):
     def named_columns(self) -> list[str]:
         """The columns that hold something other than answers or replicate weights."""
         keys = ("country", "cycle", "student", "school", "stratum", "booklet", "weight", "jk_zone", "jk_rep")
-        return [name for key in keys if (name := getattr(self, key))] + [*self.groups, *self.domain_weights.values()]
+        names = filter(None, (getattr(self, key) for key in keys))
+        return [*names, *self.groups, *self.domain_weights.values()]
+
+
+def changed_keys(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys of [data] after a level's `changes`, which reach each cycle's table too."""
+    changed = {**keys, **changes}
+    for key in NARROWING_KEYS:
+        if key in keys and key in changes:
+            changed[key] = [*as_list(keys[key]), *as_list(changes[key])]
+    if "cycles" in keys and "cycles" not in changes:
+        changed["cycles"] = {
+            cycle: changed_keys(table, {key: value for key, value in changes.items() if key in table})
+            for cycle, table in keys["cycles"].items()
+        }
+    return changed

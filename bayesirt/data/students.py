@@ -23,22 +23,20 @@ def read_students(frame: pd.DataFrame, settings: DataSettings, evident: EvidentD
         return "student", columns.required_labels(_column(frame, name), verbatim=verbatim)
 
     with evident.explaining_faults("weight"):
-        weight = (
-            read_weights(_column(frame, settings.weight), in_any_unit=True) if settings.weight else np.ones(len(frame))
-        )
+        weight = np.ones(len(frame))
+        if settings.weight:
+            weight = read_weights(_column(frame, settings.weight), in_any_unit=True)
     with evident.explaining_faults("school"):
         school = label(settings.school or None)
-    students = xr.Dataset(
-        {"weight": ("student", weight)},
-        coords={key: label(getattr(settings, key)) for key in ("cycle", "stratum", "booklet")}
-        | {
-            "school": school,
-            "country": label(settings.country, ONE_COUNTRY, verbatim=True),
-            "student_id": label(settings.student, verbatim=True),
-            "row": ("student", frame.index.to_numpy()),
-            "replicate_method": label(None),
-        },
-    )
+    coords = {key: label(getattr(settings, key)) for key in ("cycle", "stratum", "booklet")}
+    coords |= {
+        "school": school,
+        "country": label(settings.country, ONE_COUNTRY, verbatim=True),
+        "student_id": label(settings.student, verbatim=True),
+        "row": ("student", frame.index.to_numpy()),
+        "replicate_method": label(None),
+    }
+    students = xr.Dataset({"weight": ("student", weight)}, coords=coords)
     check_limit("countries", len(set(students["country"].values)), f"The column '{settings.country}'")
     if settings.student:
         _refuse_repeats(students)
@@ -56,8 +54,8 @@ def _with_replicates(students: xr.Dataset, frame: pd.DataFrame, settings: DataSe
     if settings.replicate_weights:
         names = replicate_columns(frame, settings)
         factors = np.empty((len(frame), len(names)), np.float32)
-        for place, name in enumerate(names):
-            factors[:, place] = read_weights(frame[name]) / np.where(weight > 0, weight, 1)
+        for replicate, name in enumerate(names):
+            factors[:, replicate] = read_weights(frame[name]) / np.where(weight > 0, weight, 1)
         factors = _on_the_weights_scale(factors, weight, students)
     elif settings.jk_zone and settings.jk_rep:
         half = columns.numbers(_column(frame, settings.jk_rep))
@@ -77,10 +75,10 @@ def replicate_columns(frame: pd.DataFrame, settings: DataSettings) -> list[str]:
     if not settings.replicate_weights:
         return []
     named = [columns.find(name, frame) for name in settings.named_columns()]
-    found = columns.match(settings.replicate_weights, [name for name in frame if name not in named])
-    if len(found) < 2:
-        raise InputError(f"'replicate_weights' matches only {listing(found)}; a variance needs at least two.")
-    return sorted(found, key=columns.natural_order)
+    matches = columns.match(settings.replicate_weights, [name for name in frame if name not in named])
+    if len(matches) < 2:
+        raise InputError(f"'replicate_weights' matches only {listing(matches)}; a variance needs at least two.")
+    return sorted(matches, key=columns.natural_order)
 
 
 def read_weights(column: pd.Series, *, in_any_unit: bool = False) -> np.ndarray:
@@ -100,11 +98,14 @@ def _on_the_weights_scale(factors: np.ndarray, weight: np.ndarray, students: xr.
         rows = rows[weight[rows] > 0]
         if not len(rows):
             continue
-        factors[rows] /= np.median(weight[rows] @ factors[rows]) / weight[rows].sum() or 1
+        # On the full weight's scale, the median replicate has the same total as the full weight.
+        replicate_totals = weight[rows] @ factors[rows]
+        scale = np.median(replicate_totals) / weight[rows].sum()
+        factors[rows] /= scale or 1
         if not np.ptp(factors[rows], axis=0).max() > 1e-4:
             raise InputError(f"The replicate weights of {country} all equal its full weight, so they give no variance.")
-        average = factors[rows].mean(axis=1)
-        if np.std(average) > 0.7 * np.std(factors[rows]):
+        mean_by_student = factors[rows].mean(axis=1)
+        if np.std(mean_by_student) > 0.7 * np.std(factors[rows]):
             raise InputError(
                 f"The replicate weights of {country} do not vary around its full weight. Check that 'weight' is the "
                 "weight they belong to, and that they are weights, not factors."

@@ -42,7 +42,7 @@ def read_table(
         frame = READERS.get(source.suffix.lower(), _read_delimited)(source, Request(expected, limit, sheets))
     except (ImportError, InputError, MemoryError):
         raise
-    except Exception as error:  # each format's library has errors of its own
+    except Exception as error:  # each format's library raises different errors
         raise InputError(f"Cannot read {source}: {error}") from None
     check_limit(limit, len(frame), source.name)
     return _tidy(frame)
@@ -121,10 +121,11 @@ def _stacked(
     if request.sheets:
         chosen = columns.match(request.sheets, lines, "sheet")
     else:
-        headers = {name: header_cells(own, request.expected)[1:] for name, own in lines.items()}
-        found, cells = max(headers.values(), key=lambda header: header[0])
-        chosen = [name for name, (_, own) in headers.items() if 2 * len(own & cells) >= len(cells)]
-        chosen += [name for name, (count, _) in headers.items() if count == found > 0 and name not in chosen]
+        headers = {name: header_cells(top_lines, request.expected)[1:] for name, top_lines in lines.items()}
+        most_matches, best_cells = max(headers.values(), key=lambda header: header[0])
+        # A header is like the best if it has half of its cells, or as many of the expected names.
+        chosen = [name for name, (_, cells) in headers.items() if 2 * len(cells & best_cells) >= len(best_cells)]
+        chosen += [name for name, (matches, _) in headers.items() if matches == most_matches > 0 and name not in chosen]
         if len(chosen) > 1:
             raise InputError(
                 f"{path.name} has several sheets or files with such a header: {listing(chosen)}. Save the right one "
@@ -145,10 +146,9 @@ def _read_statistical(path: Path, request: Request) -> pd.DataFrame:
     _check_size(path, request.limit, header.number_rows or 0, 8 * header.number_columns)
     frame, meta = read(path, user_missing=True)
     declared: dict = meta.missing_ranges
-    ranges = {name: [(own["lo"], own["hi"]) for own in each] for name, each in declared.items()}
-    frame.attrs["missing"] = ranges | {
-        name: [(own, own) for own in each] for name, each in meta.missing_user_values.items()
-    }
+    ranges = {name: [(bounds["lo"], bounds["hi"]) for bounds in listed] for name, listed in declared.items()}
+    single_codes = {name: [(code, code) for code in codes] for name, codes in meta.missing_user_values.items()}
+    frame.attrs["missing"] = ranges | single_codes
     frame.attrs["value_labels"] = meta.variable_value_labels
     return frame
 

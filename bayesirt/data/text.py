@@ -53,8 +53,8 @@ def header_cells(lines: Sequence[str], expected: Sequence[str]) -> tuple[int, in
     """The line that is most like the header, how many of the expected names or globs it holds, and its cells."""
 
     def likeness(row: int) -> tuple[int, bool]:
-        found = sum(any(fnmatchcase(cell, name.casefold()) for cell in cells[row]) for name in expected if name)
-        return found, len(cells[row]) > 1
+        matches = sum(any(fnmatchcase(cell, name.casefold()) for cell in cells[row]) for name in expected if name)
+        return matches, len(cells[row]) > 1
 
     cells = [
         [cell.strip().strip('"').strip().casefold() for cell in re.split(f"[{SEPARATORS}]", line)] for line in lines
@@ -81,15 +81,17 @@ def delimited_table(text: str, expected: Sequence[str]) -> pd.DataFrame:
         names = names[: min(widths)]  # the header alone ends in separators
     has_extra_field = widths == {len(names) + 1}
     frame = _parsed(text, separator, rows_before, len(names) + has_extra_field)
-    if '"' in text and text.count("\n") + text.count("\r") - text.count("\r\n") > rows_before + len(frame):
-        _refuse_swallowed_rows(frame, separator)
+    if '"' in text:
+        line_ends = text.count("\n") + text.count("\r") - text.count("\r\n")
+        if line_ends > rows_before + len(frame):
+            _refuse_swallowed_rows(frame, separator)
     if has_extra_field:
         frame = _without_extra_field(frame)
     return _with_decimal_points(frame, separator).set_axis(names, axis="columns")
 
 
 def _parsed(text: str, separator: str, rows_before: int, width: int) -> pd.DataFrame:
-    places = [str(place) for place in range(width)]
+    column_names = [str(index) for index in range(width)]
     ragged: list[str] = []
 
     def skip(row: pyarrow.csv.InvalidRow) -> str:
@@ -102,10 +104,10 @@ def _parsed(text: str, separator: str, rows_before: int, width: int) -> pd.DataF
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(text.encode()),
-            pyarrow.csv.ReadOptions(skip_rows=rows_before, column_names=places, block_size=1 << 24),
+            pyarrow.csv.ReadOptions(skip_rows=rows_before, column_names=column_names, block_size=1 << 24),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(places, pa.large_string()), null_values=[""], strings_can_be_null=True
+                column_types=dict.fromkeys(column_names, pa.large_string()), null_values=[""], strings_can_be_null=True
             ),
         ).to_pandas()
     except pa.ArrowInvalid as error:
@@ -127,11 +129,15 @@ def _refuse_swallowed_rows(frame: pd.DataFrame, separator: str) -> None:
 def _with_decimal_points(frame: pd.DataFrame, separator: str) -> pd.DataFrame:
     """Settle columns such as 20,123, where other cells or the semicolons show that the file's commas are decimal."""
     texts = {name: frame[name].str.strip() for name in frame if frame[name].str.contains(",", regex=False).any()}
-    has_decimal_commas = any(own.str.fullmatch(r"[+-]?(0,\d+|\d+,(\d\d?|\d{4,}))").any() for own in texts.values())
+    cannot_be_thousands = r"[+-]?(0,\d+|\d+,(\d\d?|\d{4,}))"
+    has_decimal_commas = any(column.str.fullmatch(cannot_be_thousands).any() for column in texts.values())
     if texts and separator == ";":
         has_decimal_commas |= not frame.head(200).stack().str.fullmatch(r"\s*-?[\d,]+\.\d+\s*").any()
-    for name, column in texts.items() if has_decimal_commas else ():
-        if column[~column.str.lower().isin(EMPTY)].dropna().str.fullmatch(f"0|{THREE_DIGITS.format(',')}").all():
+    if not has_decimal_commas:
+        return frame
+    for name, column in texts.items():
+        filled = column[~column.str.lower().isin(EMPTY)].dropna()
+        if filled.str.fullmatch(f"0|{THREE_DIGITS.format(',')}").all():
             frame[name] = column.str.replace(",", ".")
     return frame
 

@@ -39,12 +39,13 @@ def unscalable_countries(data: Assessment, part: Part | None = None) -> list[Uns
     causes = {sample: _cause(statistics) for sample, statistics in data.score_statistics.items()}
     facility = pd.DataFrame({sample: data.score_statistics[sample].facility for sample in causes if not causes[sample]})
     for (country, cycle), cause in causes.items():
-        others = [sample for sample in facility if sample[0] != country and sample[1] == cycle]
-        if others and not cause and not data.is_adaptive:
-            cause = _disagreement(facility[country, cycle], facility[others].median(axis=1))
+        other_countries = [sample for sample in facility if sample[0] != country and sample[1] == cycle]
+        if other_countries and not cause and not data.is_adaptive:
+            cause = _disagreement(facility[country, cycle], facility[other_countries].median(axis=1))
         if cause:
             where = f"{data.domains[0]} {cycle}".strip()
-            fault = f"The answers of {country}{f' in {where}' if where else ''} carry no scale: {cause}."
+            subject = f"{country} in {where}" if where else country
+            fault = f"The answers of {subject} carry no scale: {cause}."
             faults.setdefault(country, []).append(fault)
     return [Unscalable(country, part or Part(), " ".join(sentences)) for country, sentences in faults.items()]
 
@@ -70,12 +71,17 @@ def _cause(statistics: ScoreStatistics) -> str | None:
 
 
 def _disagreement(facility: pd.Series, elsewhere: pd.Series) -> str | None:
-    """Answers can be consistent and yet be no measure of the same thing, as when right and wrong are swapped."""
-    both = logit(pd.concat([elsewhere, facility], axis=1).dropna().clip(0.01, 0.99).to_numpy())
-    if len(both) < LEAST_ITEMS or both[:, 0].std() < LEAST_DIFFICULTY_SD:
+    """Answers can be consistent and yet be no measure of the same thing, as when right and wrong are swapped.
+
+    The test is of the least squares slope of the items' logit facilities here on those elsewhere.
+    """
+    facilities = pd.concat([elsewhere, facility], axis=1).dropna().clip(0.01, 0.99)
+    logits_elsewhere, logits_here = logit(facilities.to_numpy()).T
+    if len(facilities) < LEAST_ITEMS or logits_elsewhere.std() < LEAST_DIFFICULTY_SD:
         return None
-    (slope, _), covariance = np.polyfit(both[:, 0], both[:, 1], 1, cov=True)
-    if slope + LEAST_Z * np.sqrt(covariance[0, 0]) < LEAST_AGREEMENT:
+    (slope, _), covariance = np.polyfit(logits_elsewhere, logits_here, 1, cov=True)
+    slope_se = np.sqrt(covariance[0, 0])
+    if slope + LEAST_Z * slope_se < LEAST_AGREEMENT:
         return "items that are easy elsewhere are no easier there, as with guessing, or a reversed key on either side"
     return None
 

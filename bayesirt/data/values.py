@@ -16,12 +16,9 @@ def _statistics(values: np.ndarray, weights: np.ndarray, percentiles: Sequence[f
     """For each column of weights: the mean, then the first value whose cumulative weight reaches each percentile."""
     order = np.argsort(values)
     shares = np.cumsum(weights[order], axis=0) / weights.sum(axis=0)
-    return np.array(
-        [
-            values @ weights / weights.sum(axis=0),
-            *(values[order][(shares < level / 100).sum(axis=0)] for level in percentiles),
-        ]
-    )
+    mean = values @ weights / weights.sum(axis=0)
+    ranks = [(shares < level / 100).sum(axis=0) for level in percentiles]
+    return np.array([mean, *(values[order][rank] for rank in ranks)])
 
 
 def _repeated_code(values: np.ndarray) -> float | None:
@@ -37,7 +34,8 @@ def read_values(data: Assessment, names: Sequence[str]) -> np.ndarray:
     """By student and plausible value. Cycles differ in their number of values, so an empty column is left out."""
     values = np.column_stack([columns.numbers(data.background[name]) for name in names])
     for name, column in zip(names, values.T, strict=True):
-        if (code := missing_code(column) or _repeated_code(column)) is not None:
+        code = missing_code(column) or _repeated_code(column)
+        if code is not None:
             raise InputError(
                 f"The plausible value '{name}' has the value {code:.0f}, beyond all others, which looks like a code "
                 "for missing. Empty those cells."
@@ -47,32 +45,67 @@ def read_values(data: Assessment, names: Sequence[str]) -> np.ndarray:
 
 
 def describe_values(data: Assessment, values: str | Sequence[str], percentiles: Sequence[float] = ()) -> pd.DataFrame:
-    """Each country's mean and percentiles of some plausible values (a glob or a list), by Rubin's rules.
+    """Each country's mean and percentiles of plausible values that are in the data, with standard errors.
 
-    It needs one cycle, and replicate weights or jackknife zones. Students without any answer are not in `data`.
+    By Rubin's (1987) rules, the estimate is the mean of the statistic over the M values, and its variance is
+    U + (1 + 1/M) B. U is the mean of the M replicate variances, and B the variance of the statistic between values.
+
+    Parameters
+    ----------
+    data : Assessment
+        One cycle, with replicate weights or jackknife zones. Students without any answer are not in it, and those who
+        lack one of the values are left out.
+    values : str or sequence of str
+        The columns of plausible values, as names or globs such as "PV*MATH".
+    percentiles : sequence of float, optional
+        Between 0 and 100. Each is the first value whose cumulative weight reaches it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns `country`, `statistic` ("mean", "percentile 10", ...), `estimate` and `se`.
+
+    Raises
+    ------
+    InputError
+        If the data are not one cycle with replicates, or the columns are unknown, are empty for a country, or seem to
+        hold a code for missing.
+
+    Examples
+    --------
+    These simulated data have no plausible values, so their `escs` stands in for one.
+
+    >>> import bayesirt as bi
+    >>> data = bi.simulate_pisa2018(students=600, countries=2).assessment()
+    >>> table = bi.describe_values(data, "escs", percentiles=[90])
+    >>> list(table.columns)
+    ['country', 'statistic', 'estimate', 'se']
+    >>> table.query("country == 'AUS'")["statistic"].tolist()
+    ['mean', 'percentile 90']
     """
+    if not all(0 < level < 100 for level in percentiles):
+        raise InputError(f"Percentiles lie between 0 and 100, not {list(percentiles)}.")
     design = data.design
     if not isinstance(design, Replicates):
         raise InputError("describe_values needs one cycle with replicate weights or jackknife zones.")
     names = columns.match([values] if isinstance(values, str) else values, data.background)
     table = read_values(data, names)
+    is_complete = np.isfinite(table).all(axis=1)
+    statistics = ["mean", *(f"percentile {level:g}" for level in percentiles)]
     rows: list[tuple] = []
-    for place, country in enumerate(data.countries):
-        own = (data.country_index == place) & np.isfinite(table).all(axis=1)
-        if not own.any():
+    for index, country in enumerate(data.countries):
+        students = (data.country_index == index) & is_complete
+        if not students.any():
             raise InputError(f"The plausible values {names[0]}, ... are empty for {country}.")
-        weights = data.dataset["weight"].values[own, None] * np.column_stack([np.ones(own.sum()), design.factors[own]])
-        each = np.array([_statistics(column, weights, percentiles) for column in table[own].T])
-        sampling = variance_factor(design.method, design.replicates) * np.square(each[..., 1:] - each[..., :1]).sum(
-            axis=-1
-        ).mean(axis=0)
-        imputation = (1 + 1 / len(each)) * each[..., 0].var(axis=0, ddof=1) if len(each) > 1 else 0
-        statistics = ["mean", *(f"percentile {level:g}" for level in percentiles)]
-        rows += zip(
-            [country] * len(statistics),
-            statistics,
-            each[..., 0].mean(axis=0),
-            np.sqrt(sampling + imputation),
-            strict=True,
-        )
+        factors = np.column_stack([np.ones(students.sum()), design.factors[students]])
+        weights = data.dataset["weight"].values[students, None] * factors
+        # By plausible value, statistic and weight; the full weight comes first.
+        estimates = np.array([_statistics(column, weights, percentiles) for column in table[students].T])
+        full, replicates = estimates[..., 0], estimates[..., 1:]
+        sum_of_squares = np.square(replicates - full[..., None]).sum(axis=-1)
+        sampling_variance = variance_factor(design.method, design.replicates) * sum_of_squares.mean(axis=0)
+        draws = len(full)
+        imputation_variance = (1 + 1 / draws) * full.var(axis=0, ddof=1) if draws > 1 else 0
+        se = np.sqrt(sampling_variance + imputation_variance)
+        rows += zip([country] * len(statistics), statistics, full.mean(axis=0), se, strict=True)
     return pd.DataFrame(rows, columns=["country", "statistic", "estimate", "se"])

@@ -12,7 +12,7 @@ from numba import njit
 from scipy import sparse
 from scipy.linalg import cho_solve
 
-from bayesirt.likelihood.grid import grid_need
+from bayesirt.likelihood.grid import grid_requirement
 from bayesirt.likelihood.group import GroupLikelihood
 
 WARM_UP, THINNING = 40, 4
@@ -29,23 +29,26 @@ class Evidence(NamedTuple):
     shift: np.ndarray
 
     @classmethod
-    def of(cls, likelihood: GroupLikelihood, point: np.ndarray) -> "Evidence":
-        """For the students of a group, in their own order."""
-        nodes = grid_need(likelihood, likelihood.evaluate(point)).widened().widened().nodes()
-        at, patterns = likelihood.on(nodes).evaluate(point, by_record=True), likelihood.patterns
+    def of(cls, likelihood: GroupLikelihood, parameters: np.ndarray) -> "Evidence":
+        """For the students of a group, in the order of its rows."""
+        nodes = grid_requirement(likelihood, likelihood.evaluate(parameters)).widened().widened().nodes()
+        at, patterns = likelihood.on(nodes).evaluate(parameters, by_record=True), likelihood.patterns
         mean, precision = at.mean[patterns.run_of_record], np.exp(-2 * at.log_sd[patterns.run_of_record])
+        # The log posterior less the log prior.
         logs = np.log(np.maximum(at.sums.posterior, 1e-300)) + precision[:, None] * (nodes - mean[:, None]) ** 2 / 2
         centre = at.sums.posterior @ nodes
         variance = np.maximum(at.sums.posterior @ nodes**2 - centre**2, 1e-6)
-        own = SITE_TRUST * np.maximum(1 / variance - precision, 0)
+        # The posterior's precision and precision x mean, less the prior's.
+        site_precision = SITE_TRUST * np.maximum(1 / variance - precision, 0)
+        shift = (site_precision + precision) * centre - precision * mean
         record = patterns.record_of_student
-        return cls(nodes, logs[record], own[record], ((own + precision) * centre - precision * mean)[record])
+        return cls(nodes, logs[record], site_precision[record], shift[record])
 
-    def among(self, places: np.ndarray, students: int) -> "Evidence":
+    def among(self, rows: np.ndarray, students: int) -> "Evidence":
         """Laid out among more students, of whom the others have no answers."""
         wide = [np.zeros((students, *values.shape[1:])) for values in self[1:]]
         for target, values in zip(wide, self[1:], strict=True):
-            target[places] = values
+            target[rows] = values
         return Evidence(self.nodes, *wide)
 
 
@@ -67,7 +70,7 @@ def _interpolate(values: np.ndarray, domain: int, student: int, place: float, co
 @njit(cache=True, nogil=True, error_model="numpy")
 def _draw_abilities(
     ability: np.ndarray, surplus: np.ndarray, pulled: np.ndarray, precisions: np.ndarray, stratum: np.ndarray,
-    grids: np.ndarray, logs: np.ndarray, own: np.ndarray, shift: np.ndarray, noise: np.ndarray, thresholds: np.ndarray,
+    grids: np.ndarray, logs: np.ndarray, site: np.ndarray, shift: np.ndarray, noise: np.ndarray, thresholds: np.ndarray,
 ) -> None:  # fmt: skip
     """One Metropolis step a student, proposing from the prior times the normal approximation of the answers.
 
@@ -78,7 +81,7 @@ def _draw_abilities(
     for student in range(len(ability)):
         for row in range(domains):
             for column in range(row + 1):
-                value = precisions[stratum[student], row, column] + (own[student, row] if row == column else 0.0)
+                value = precisions[stratum[student], row, column] + (site[student, row] if row == column else 0.0)
                 for inner in range(column):
                     value -= root[row, inner] * root[column, inner]
                 root[row, column] = math.sqrt(value) if row == column else value / root[column, column]
@@ -93,7 +96,7 @@ def _draw_abilities(
                 value -= root[inner, row] * work[inner]
             work[row] = value = value / root[row, row]
             proposed += _interpolate(logs, row, student, (value - grids[row, 0]) / grids[row, 1], int(grids[row, 2]))
-            proposed += (own[student, row] * value / 2 - shift[student, row]) * value
+            proposed += (site[student, row] * value / 2 - shift[student, row]) * value
         if proposed - surplus[student] > -thresholds[student]:
             surplus[student] = proposed
             for row in range(domains):
@@ -107,7 +110,7 @@ class _Level:
         domains, self.acts = acts.shape[1], np.flatnonzero(acts)
         self.terms, self.weight = terms, weight / weight.mean()
         self.strata: list = (
-            [np.flatnonzero(stratum == one) for one in range(stratum.max() + 1)] if stratum.any() else [np.s_[:]]
+            [np.flatnonzero(stratum == number) for number in range(stratum.max() + 1)] if stratum.any() else [np.s_[:]]
         )
         self.weighted = [terms[rows].T * self.weight[rows] for rows in self.strata]
         term, self.domain = np.nonzero(acts)
@@ -121,8 +124,8 @@ class _Level:
         if size:
             information = (self.grams * self.precisions[:, self.domain[:, None], self.domain]).sum(axis=0) + self.prior
             pulled = sum(
-                weighted @ outcome[rows] @ own
-                for weighted, rows, own in zip(self.weighted, self.strata, self.precisions, strict=True)
+                weighted @ outcome[rows] @ precision
+                for weighted, rows, precision in zip(self.weighted, self.strata, self.precisions, strict=True)
             )
             root, coefficients = np.linalg.cholesky(information), np.zeros(size)
             drawn = np.ravel(pulled)[self.acts] + root @ rng.standard_normal(len(root))
@@ -130,11 +133,12 @@ class _Level:
             self.predicted = self.terms @ coefficients.reshape(-1, domains)
         residuals = outcome - self.predicted
         for place, rows in enumerate(self.strata):
-            own, weight = residuals[rows], self.weight[rows]
+            in_stratum, weight = residuals[rows], self.weight[rows]
             # A Wishart draw by Bartlett's decomposition.
             bartlett = rng.standard_normal((domains, domains)) * self.below
             bartlett += np.diag(np.sqrt(rng.chisquare(weight.sum() + domains + 1 - np.arange(domains))))
-            root = np.linalg.cholesky(np.linalg.inv((own.T * weight) @ own + 0.05 * np.eye(domains))) @ bartlett
+            squares = (in_stratum.T * weight) @ in_stratum + 0.05 * np.eye(domains)
+            root = np.linalg.cholesky(np.linalg.inv(squares)) @ bartlett
             self.precisions[place] = root @ root.T
 
 
@@ -151,14 +155,15 @@ def impute(
     """`count` draws of every student's abilities (draw, student, domain).
 
     `terms` includes an intercept; `acts` says which act on which domains, by default all.
-    Each `stratum` of students has its own residual covariance.
+    Each `stratum` of students has a separate residual covariance.
     """
     students, domains = len(weight), len(evidence)
-    grids = np.array([(one.nodes[0], one.nodes[1] - one.nodes[0], len(one.nodes)) for one in evidence])
+    grids = np.array([(domain.nodes[0], domain.nodes[1] - domain.nodes[0], len(domain.nodes)) for domain in evidence])
     logs = np.zeros((domains, students, int(grids[:, 2].max())))
-    for target, one in zip(logs, evidence, strict=True):
-        target[:, : len(one.nodes)] = one.log_likelihood
-    own, shift = (np.column_stack([getattr(one, name) for one in evidence]) for name in ("precision", "shift"))
+    for target, domain in zip(logs, evidence, strict=True):
+        target[:, : len(domain.nodes)] = domain.log_likelihood
+    site_precision = np.column_stack([domain.precision for domain in evidence])
+    shift = np.column_stack([domain.shift for domain in evidence])
     acts = np.ones((terms.shape[1], domains), bool) if acts is None else acts
     of_schools = np.zeros(terms.shape[1], bool)
     if school is not None:
@@ -175,7 +180,7 @@ def impute(
     ability, surplus = np.zeros((students, domains)), np.full(students, -np.inf)
     school_mean, draws = np.zeros((students, domains)), []
     # Where a domain is often unanswered its abilities are filled in from the others, which takes longer to settle.
-    patience = 1 if (own > 0).mean() > 0.9 else 3
+    patience = 1 if (site_precision > 0).mean() > 0.9 else 3
 
     def times_precision(values: np.ndarray) -> np.ndarray:
         if len(within.strata) == 1:
@@ -188,7 +193,7 @@ def impute(
     for step in range(patience * (WARM_UP + count * THINNING)):
         _draw_abilities(
             ability, surplus, times_precision(within.predicted + school_mean), within.precisions, stratum, grids, logs,
-            own, shift, rng.standard_normal((students, domains)), rng.standard_exponential(students),
+            site_precision, shift, rng.standard_normal((students, domains)), rng.standard_exponential(students),
         )  # fmt: skip
         if step >= patience * WARM_UP and (step + 1) % (patience * THINNING) == 0:
             draws.append(ability.copy())

@@ -1,13 +1,15 @@
-"""Item fit by country: RMSD and MD between each curve and the answers, and the flags that follow."""
+"""Item fit by country: RMSD and MD between each curve and the answers, and the flags that follow.
+
+With f the population's density, MD is the integral of (observed - expected) f, and RMSD^2 that of its square.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from bayesirt.inference.ml import NUDGE
-from bayesirt.likelihood.grid import grid_need
-from bayesirt.likelihood.group import Evaluation, GroupLikelihood
+from bayesirt.likelihood.grid import grid_requirement
+from bayesirt.likelihood.group import NUDGE, Evaluation, GroupLikelihood
 from bayesirt.likelihood.threads import in_threads
 from bayesirt.model.problem import Problem
 
@@ -44,14 +46,14 @@ class _Curves(NamedTuple):
         return np.sqrt(self.gap**2 @ self.density)
 
 
-def _on_fine_grid(coarse: GroupLikelihood, point: np.ndarray) -> GroupLikelihood:
-    return coarse.on(grid_need(coarse, coarse.evaluate(point)).finer(FINER).nodes())
+def _on_fine_grid(coarse: GroupLikelihood, parameters: np.ndarray) -> GroupLikelihood:
+    return coarse.on(grid_requirement(coarse, coarse.evaluate(parameters)).finer(FINER).nodes())
 
 
-def _one_country(coarse: GroupLikelihood, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _country_item_fit(coarse: GroupLikelihood, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each item's RMSD, its MD, and its expected and observed curves."""
-    likelihood = _on_fine_grid(coarse, point)
-    curves, nodes = _Curves.at(likelihood, likelihood.evaluate(point)), likelihood.nodes
+    likelihood = _on_fine_grid(coarse, parameters)
+    curves, nodes = _Curves.at(likelihood, likelihood.evaluate(parameters)), likelihood.nodes
     # Linear interpolation as a matrix, by node and ability.
     between = np.maximum(1 - np.abs(ABILITIES - nodes[:, None]) / (nodes[1] - nodes[0]), 0)
     near = curves.students @ between * (ABILITIES[1] - ABILITIES[0]) / (nodes[1] - nodes[0])
@@ -68,29 +70,28 @@ class RmsdDerivatives(NamedTuple):
     by_scale: np.ndarray  # by a shift and a log stretch of every student's ability, as other items' DIF would give
 
 
-def rmsd_derivatives(coarse: GroupLikelihood, point: np.ndarray) -> RmsdDerivatives:
-    likelihood = _on_fine_grid(coarse, point)
-    at, scores = likelihood.evaluate(point, by_record=True), likelihood.patterns.scores
+def rmsd_derivatives(coarse: GroupLikelihood, parameters: np.ndarray) -> RmsdDerivatives:
+    likelihood = _on_fine_grid(coarse, parameters)
+    at, scores = likelihood.evaluate(parameters, by_record=True), likelihood.patterns.scores
     curves = _Curves.at(likelihood, at)
     # A record moves the observed curve at a node by its posterior there x (score - observed) / students.
     kernel = curves.density * curves.gap / np.maximum(curves.rmsd[:, None] * curves.students, 1e-200)
     by_record = scores / likelihood.layout.top_score * (at.sums.posterior @ kernel.T)
     by_record -= at.sums.posterior @ (kernel * curves.observed).T
-    nudged = point + NUDGE * np.eye(len(point))[likelihood.layout.used.size :]
+    nudged = parameters + NUDGE * np.eye(len(parameters))[likelihood.vector.intercepts]
     moved = np.array([_Curves.at(likelihood, likelihood.evaluate(other)).rmsd for other in nudged])
     # Where abilities are overstated, the observed curve falls behind by the curve's slope.
     falling = -curves.density * curves.gap * np.gradient(curves.expected, likelihood.nodes, axis=1)
-    by_scale = np.array([falling.sum(axis=1), falling @ (likelihood.nodes - at.mean[0])]) / np.maximum(
-        curves.rmsd, 1e-9
-    )
+    by_shift, by_stretch = falling.sum(axis=1), falling @ (likelihood.nodes - at.mean[0])
+    by_scale = np.array([by_shift, by_stretch]) / np.maximum(curves.rmsd, 1e-9)
     return RmsdDerivatives(by_record * (scores >= 0), (moved - curves.rmsd) / NUDGE, by_scale)
 
 
-def item_fit(problem: Problem, points: list[np.ndarray], nodes: list[np.ndarray]) -> xr.Dataset:
+def item_fit(problem: Problem, parameters: list[np.ndarray], nodes: list[np.ndarray]) -> xr.Dataset:
     """RMSD and MD by country and item, at each country's parameters, with the curves that they compare."""
-    each = zip(problem.likelihoods, nodes, points, strict=True)
-    rmsd, md, curves = zip(*in_threads(lambda own: _one_country(own[0].on(own[1]), own[2]), each), strict=True)
-    answers, dims = problem.version.answers, ("country", "item")
+    likelihoods = map(GroupLikelihood.on, problem.likelihoods, nodes)
+    rmsd, md, curves = zip(*in_threads(_country_item_fit, likelihoods, parameters), strict=True)
+    answers, dims = problem.responses.answers, ("country", "item")
     return xr.Dataset(
         {
             "answers": (dims, answers),
@@ -99,5 +100,5 @@ def item_fit(problem: Problem, points: list[np.ndarray], nodes: list[np.ndarray]
             "expected": ((*dims, "ability"), np.array(curves, np.float32)[:, 0]),
             "observed": ((*dims, "ability"), np.array(curves, np.float32)[:, 1]),
         },
-        {"country": problem.countries, "item": problem.version.item_names, "ability": ABILITIES},
+        {"country": problem.countries, "item": problem.responses.item_names, "ability": ABILITIES},
     )

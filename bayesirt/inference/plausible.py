@@ -6,40 +6,37 @@ import pandas as pd
 from bayesirt.inference.fitter import Fit
 from bayesirt.inference.imputation import Evidence, impute
 from bayesirt.likelihood.threads import in_threads
-from bayesirt.model.regression import distinct_rows
+from bayesirt.model.regression import LEAST_FOR_AN_SD, distinct_rows
 
 
 def plausible_values(fit: Fit, count: int, rng: np.random.Generator) -> np.ndarray:
-    """In points, by student of the fit's version of the data and draw. Item parameters are held at their estimates."""
-    problem, estimate = fit.problem, fit.estimate
-    version, figures = problem.version, problem.figures
-    coefficients = np.concatenate(
-        [one.split(point)[1] for one, point in zip(problem.likelihoods, estimate.points, strict=True)]
-    )
-    raw, summary = figures.raw(coefficients), fit.tree["summary"].to_dataset().sel(statistic="estimate")
-    mean, sd = raw[figures.kind == "country_mean"], np.exp(raw[figures.kind == "country_sd"])
-    schools = version.data.school_index
-    values, generators = np.empty((len(version.students), count)), rng.spawn(figures.countries)
+    """In points, by student of the fit's responses and draw. Item parameters are held at their estimates."""
+    problem, estimands, fitted = fit.problem, fit.estimands, fit.estimate.fitted
+    assert fitted
+    responses, schools = problem.responses, problem.responses.data.school_index
+    latent = estimands.latent(problem.coefficients_of(fitted.parameters))
+    mean, sd = latent[estimands.index["country_mean"]], np.exp(latent[estimands.index["country_sd"]])
+    reported = fit.tree["summary"].to_dataset().sel(statistic="estimate")
+    values = np.empty((len(responses.students), count))
 
-    def draw(country: int) -> None:
-        rows, regression = version.rows[country], problem.sample.regressions[country]
-        evidence = Evidence.of(problem.likelihoods[country].on(estimate.nodes[country]), estimate.points[country])
-        school = None if schools is None else pd.factorize(schools[version.students[rows]])[0]
+    def draw(country: int, country_rng: np.random.Generator) -> None:
+        rows, regression = responses.rows[country], problem.sample.regressions[country]
+        evidence = Evidence.of(problem.likelihoods[country].on(fitted.nodes[country]), fitted.parameters[country])
+        school = None if schools is None else pd.factorize(schools[responses.students[rows]])[0]
         strata = distinct_rows(regression.for_sd)
-        strata = strata if np.bincount(strata).min() >= 30 else np.zeros_like(strata)
-        drawn = impute(
-            [evidence], regression.for_mean, version.weight[rows], school, strata, count, generators[country]
-        )
+        if np.bincount(strata).min() < LEAST_FOR_AN_SD:
+            strata = np.zeros_like(strata)
+        drawn = impute([evidence], regression.for_mean, responses.weight[rows], school, strata, count, country_rng)
         standard = (drawn[..., 0].T - mean[country]) / sd[country]
-        values[rows] = summary["country_mean"].values[country] + summary["country_sd"].values[country] * standard
+        values[rows] = reported["country_mean"].values[country] + reported["country_sd"].values[country] * standard
 
-    in_threads(draw, range(figures.countries))
+    in_threads(draw, estimands.countries, rng.spawn(len(estimands.countries)))
     return values
 
 
 def student_table(fit: Fit, values: np.ndarray, suffix: str) -> pd.DataFrame:
     """Keys, PV1..., the weight and the replicate weights, indexed by the students' rows in the data file."""
-    data, students = fit.problem.version.data, fit.problem.version.students
+    data, students = fit.problem.responses.data, fit.problem.responses.students
     dataset, settings = data.dataset.isel(student=students), data.settings
     keys = {
         "country": settings.country,

@@ -14,7 +14,10 @@ from bayesirt.likelihood.lanes import WIDTH, fill, load, store, total
 
 @njit(forceinline=True, error_model="numpy")
 def _moments(posterior: np.ndarray, z: np.ndarray) -> Any:
-    """E[z] and E[z^2], and the observed information about the standardised mean and the log SD."""
+    """E[z] and E[z^2], and the observed information about the standardised mean and the log SD.
+
+    By Louis's (1982) formula, that is 1 - Var[z] for the mean and 2 E[z^2] - Var[z^2] for the log SD.
+    """
     mass, first, second, fourth = fill(0.0), fill(0.0), fill(0.0), fill(0.0)
     for node in range(0, len(z), WIDTH):
         weight, value = load(posterior, node), load(z, node)
@@ -22,8 +25,13 @@ def _moments(posterior: np.ndarray, z: np.ndarray) -> Any:
         mass, first = mass + weight, first + weight * value
         second, fourth = second + weight * square, fourth + weight * square * square
     scale = 1 / total(mass)
-    mean, power = total(first) * scale, total(second) * scale
-    return mean, power, 1 - power + mean * mean, 2 * power - total(fourth) * scale + power * power
+    mean, mean_square = total(first) * scale, total(second) * scale
+    return (
+        mean,
+        mean_square,
+        1 - mean_square + mean * mean,
+        2 * mean_square - total(fourth) * scale + mean_square * mean_square,
+    )
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -49,19 +57,19 @@ def scores_by_set(
     for record in range(len(weight)):
         for node in range(0, size, WIDTH):
             store(z, node, (load(nodes, node) - mean[record]) * (1 / sd[record]))
-        whole = _moments(posterior[record], z)
-        for place in range(sets + 1):
+        unchanged = _moments(posterior[record], z)
+        for item_set in range(sets + 1):
             touched = False
-            for at in range(set_starts[place], set_starts[min(place + 1, sets)]):
-                answer = answers[record, order[at]]
+            for member in range(set_starts[item_set], set_starts[min(item_set + 1, sets)]):
+                answer = answers[record, order[member]]
                 if answer >= 0:
-                    start = (order[at] * factors.shape[1] + answer) * size
+                    start = (order[member] * factors.shape[1] + answer) * size
                     for node in range(0, size, WIDTH):
                         before = load(changed, node) if touched else load(posterior, record * size + node)
                         store(changed, node, before * load(factors, start + node))
                     touched = True
-            first, second, about_mean, about_sd = _moments(changed, z) if touched else whole
-            scores[0, record, place], scores[1, record, place] = first / sd[record], second - 1
-            information[0, place] += weight[record] * about_mean
-            information[1, place] += weight[record] * about_sd
+            mean_z, mean_square, mean_information, sd_information = _moments(changed, z) if touched else unchanged
+            scores[0, record, item_set], scores[1, record, item_set] = mean_z / sd[record], mean_square - 1
+            information[0, item_set] += weight[record] * mean_information
+            information[1, item_set] += weight[record] * sd_information
     return scores, information

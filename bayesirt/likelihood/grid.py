@@ -18,29 +18,29 @@ MOST_NODES = 1024
 SHORT_TEST, SHORT_FACTOR = 11, 1.8
 
 
-class Need(NamedTuple):
+class GridRequirement(NamedTuple):
     """The range that a grid must cover, and the widest spacing it may have."""
 
     low: float
     high: float
     spacing: float
 
-    def finer(self, factor: float) -> "Need":
+    def finer(self, factor: float) -> "GridRequirement":
         """With `factor` times the density of nodes, and a wider range."""
         margin = (self.high - self.low) * math.log2(factor) / 10
-        return Need(self.low - margin, self.high + margin, self.spacing / factor)
+        return GridRequirement(self.low - margin, self.high + margin, self.spacing / factor)
 
-    def widened(self) -> "Need":
+    def widened(self) -> "GridRequirement":
         """With room for a fit that has yet to move."""
         margin = (self.high - self.low) * 0.04
-        return Need(self.low - margin, self.high + margin, self.spacing)
+        return GridRequirement(self.low - margin, self.high + margin, self.spacing)
 
     def is_met_by(self, nodes: np.ndarray) -> bool:
         covers = nodes[0] <= self.low and nodes[-1] >= self.high
         return len(nodes) >= MOST_NODES or bool(covers and nodes[1] - nodes[0] <= self.spacing)
 
     def nodes(self) -> np.ndarray:
-        """A grid that meets this need with a little to spare, so that a refit on it seldom asks for another."""
+        """A grid that meets this with a little to spare, so that a refit on it seldom asks for another."""
         margin = (self.high - self.low) * 0.025
         count = (self.high - self.low + 2 * margin) / (self.spacing * 0.97) + 1
         return np.linspace(self.low - margin, self.high + margin, min(math.ceil(count / WIDTH) * WIDTH, MOST_NODES))
@@ -49,22 +49,22 @@ class Need(NamedTuple):
 STARTING_NODES = np.linspace(-5.2, 5.2, 32)
 
 
-def combined(needs: Iterable[Need]) -> Need:
-    lows, highs, spacings = zip(*needs, strict=True)
-    return Need(min(lows), max(highs), min(spacings))
+def combined(requirements: Iterable[GridRequirement]) -> GridRequirement:
+    lows, highs, spacings = zip(*requirements, strict=True)
+    return GridRequirement(min(lows), max(highs), min(spacings))
 
 
-def grid_need(likelihood: GroupLikelihood, at: Evaluation) -> Need:
-    """What a group needs at a point, from its population's range and its test's information."""
+def grid_requirement(likelihood: GroupLikelihood, at: Evaluation) -> GridRequirement:
+    """What a group needs at some parameters, from its population's range and its test's information."""
     nodes, weight = likelihood.nodes, likelihood.patterns.run_weight
     step, sd = nodes[1] - nodes[0], np.exp(at.log_sd)
     centre = weight @ at.mean / weight.sum()
-    spread = math.sqrt(weight @ (sd**2 + (at.mean - centre) ** 2) / weight.sum())
-    low = min(centre - POPULATION_SDS * spread, (at.mean - 3.5 * sd).min())
-    high = max(centre + POPULATION_SDS * spread, (at.mean + 3.5 * sd).max())
+    population_sd = math.sqrt(weight @ (sd**2 + (at.mean - centre) ** 2) / weight.sum())
+    low = min(centre - POPULATION_SDS * population_sd, (at.mean - 3.5 * sd).min())
+    high = max(centre + POPULATION_SDS * population_sd, (at.mean + 3.5 * sd).max())
     # Real abilities can have heavier tails than the normal prior.
     students = at.counts.sum(axis=(0, 1))
-    density = students / students.sum() * spread / step
+    density = students / students.sum() * population_sd / step
     crowded = np.flatnonzero(density > EDGE_DENSITY)
     low, high = min(low, nodes[crowded[0]] - step / 2), max(high, nodes[crowded[-1]] + step / 2)
 
@@ -72,8 +72,8 @@ def grid_need(likelihood: GroupLikelihood, at: Evaluation) -> Need:
     # than a step function would give.
     overlap = np.sqrt(at.probabilities[:, :, 1:] * at.probabilities[:, :, :-1]).sum(axis=1)
     information = (2 * np.arccos(np.minimum(overlap, 1)) / step) ** 2
-    in_reach = np.abs(nodes[1:] - step / 2 - centre) < 3 * spread + step
+    in_reach = np.abs(nodes[1:] - step / 2 - centre) < 3 * population_sd + step
     most = (likelihood.patterns.forms @ np.minimum(information, 60) * in_reach).max()
-    need = Need(float(low), float(high), POSTERIOR_SDS_APART / math.sqrt(most + 1 / sd.min() ** 2))
+    required = GridRequirement(float(low), float(high), POSTERIOR_SDS_APART / math.sqrt(most + 1 / sd.min() ** 2))
     is_short = likelihood.patterns.forms.sum(axis=1).mean() < SHORT_TEST
-    return need.finer(SHORT_FACTOR) if is_short and likelihood.layout.curve.shapes else need
+    return required.finer(SHORT_FACTOR) if is_short and likelihood.layout.shapes else required

@@ -11,12 +11,16 @@ from bayesirt.likelihood.kernel import Sums, accumulate_in_threads, category_pro
 from bayesirt.likelihood.logits import ItemLayout
 from bayesirt.likelihood.patterns import Patterns
 from bayesirt.likelihood.threads import in_threads
+from bayesirt.likelihood.vector import Parameters, VectorLayout
+
+# The step of a numerical derivative of the gradient, in units of ability.
+NUDGE = 1e-5
 
 
 class Evaluation(NamedTuple):
-    """The likelihood at one point, with what its curvature needs."""
+    """The likelihood at one vector of parameters, with what its curvature needs."""
 
-    point: np.ndarray
+    parameters: np.ndarray
     value: float
     gradient: np.ndarray
     sums: Sums
@@ -55,30 +59,43 @@ class GroupLikelihood:
         return replace(self, nodes=nodes)
 
     @cached_property
-    def _own_curves(self) -> np.ndarray:
+    def _curve_of_cell(self) -> np.ndarray:
+        """Every block has the same curves."""
         return np.tile(np.arange(len(self.layout.top_score)), (self.patterns.blocks, 1))
 
-    def split(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The item table and the coefficients in a vector."""
-        used = self.layout.used
-        return point[: used.size].reshape(used.shape), point[used.size :]
+    @cached_property
+    def vector(self) -> VectorLayout:
+        return VectorLayout(self.layout.used.shape, self.mean_terms, self.terms.shape[1] - self.mean_terms)
 
-    def evaluate(self, point: np.ndarray, *, by_record: bool = False, muted: np.ndarray | None = None) -> Evaluation:
+    def view(self, vector: np.ndarray) -> Parameters:
+        return self.vector.view(vector)
+
+    @property
+    def mean_regressors(self) -> np.ndarray:
+        return self.terms[:, : self.mean_terms]
+
+    @property
+    def sd_regressors(self) -> np.ndarray:
+        return self.terms[:, self.mean_terms :]
+
+    def evaluate(
+        self, parameters: np.ndarray, *, by_record: bool = False, muted: np.ndarray | None = None
+    ) -> Evaluation:
         """The log likelihood and its gradient. Answers to `muted` items count as telling nothing."""
-        items, coefficients = self.split(point)
-        logits, first, second = self.layout.evaluate(items, self.nodes)
+        view = self.view(parameters)
+        logits, first, second = self.layout.evaluate(view.items, self.nodes)
         if muted is not None:
             logits[muted] = first[:, muted] = second[:, muted] = 0
         probabilities = category_probabilities(logits, self.layout.top_score)
-        for_mean, for_sd = self.terms[:, : self.mean_terms], self.terms[:, self.mean_terms :]
-        mean, log_sd = for_mean @ coefficients[: self.mean_terms], for_sd @ coefficients[self.mean_terms :]
+        for_mean, for_sd = self.mean_regressors, self.sd_regressors
+        mean, log_sd = for_mean @ view.for_mean, for_sd @ view.for_sd
         sums = empty_sums(self.patterns.tables, probabilities.shape[1], len(self.nodes), by_record)
-        accumulate_in_threads(self.patterns.tables, probabilities, self._own_curves, self.nodes, mean, log_sd, sums)
-        by_logit = logit_gradient(sums.counts, probabilities, self._own_curves)
+        accumulate_in_threads(self.patterns.tables, probabilities, self._curve_of_cell, self.nodes, mean, log_sd, sums)
+        by_logit = logit_gradient(sums.counts, probabilities, self._curve_of_cell)
         by_item = np.einsum("isq,pisq->ip", by_logit, first)
         gradient = np.concatenate([by_item.ravel(), sums.mean_gradient @ for_mean, sums.log_sd_gradient @ for_sd])
         value = float(sums.log_likelihood.sum())
-        return Evaluation(point, value, gradient, sums, probabilities, by_logit, first, second, mean, log_sd)
+        return Evaluation(parameters, value, gradient, sums, probabilities, by_logit, first, second, mean, log_sd)
 
     def complete_information(self, at: Evaluation, column: np.ndarray) -> np.ndarray:
         """The expected information if abilities were known: cheap, and never indefinite."""
@@ -87,10 +104,11 @@ class GroupLikelihood:
     def curvature(self, at: Evaluation, column: np.ndarray, *, scores: bool = True) -> Curvature:
         """Information about the free parameters, from an evaluation `by_record`.
 
+        Observed information is complete less missing information (Louis, 1982).
         `column` numbers the entries of the vector; entries that share a number are tied, and -1 is fixed.
         """
         patterns, size = self.patterns, int(column.max()) + 1
-        item_column, term_column = self.split(column)
+        item_column, term_column, _, _ = self.view(column)
         item_scores = self._item_scores(at)
         record_scores = np.zeros((len(patterns.scores) if scores else 0, size), np.float32)
         priors = np.column_stack([at.mean, np.exp(-2 * at.log_sd)])
@@ -121,7 +139,7 @@ class GroupLikelihood:
     def _complete(self, at: Evaluation, item_scores: np.ndarray, column: np.ndarray, *, observed: bool) -> np.ndarray:
         expected_counts = at.counts.sum(axis=1, keepdims=True) * at.probabilities
         by_item = ((item_scores * expected_counts[:, :, None]) @ item_scores.swapaxes(2, 3)).sum(axis=1)
-        for_mean, for_sd = self.terms[:, : self.mean_terms], self.terms[:, self.mean_terms :]
+        for_mean, for_sd = self.mean_regressors, self.sd_regressors
         weight, cut = self.patterns.run_weight, self.mean_terms
         by_term = np.zeros((self.terms.shape[1],) * 2)
         by_term[:cut, :cut] = (for_mean.T * (weight * np.exp(-2 * at.log_sd))) @ for_mean
@@ -129,12 +147,12 @@ class GroupLikelihood:
         if observed:
             by_term[:cut, cut:] = (for_mean.T * 2 * at.sums.mean_gradient) @ for_sd
             by_term[cut:, :cut] = by_term[:cut, cut:].T
-            one, other = np.triu_indices(len(self.layout.named))
+            upper, lower = np.triu_indices(len(self.layout.named))
             bend = np.einsum("isq,pisq->ip", at.logit_gradient, at.second)
-            by_item[:, one, other] -= bend
-            by_item[:, other, one] = by_item[:, one, other]
+            by_item[:, upper, lower] -= bend
+            by_item[:, lower, upper] = by_item[:, upper, lower]
         # Fixed parameters fall into a last row and column, which are dropped.
-        item_column, term_column = self.split(column)
+        item_column, term_column, _, _ = self.view(column)
         information = np.zeros((column.max() + 2,) * 2)
         np.add.at(information, (item_column[:, :, None], item_column[:, None, :]), by_item)
         np.add.at(information, (term_column[:, None], term_column), by_term)

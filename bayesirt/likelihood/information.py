@@ -1,4 +1,4 @@
-"""Students' scores and the information that is missing because ability is not observed (Louis's formula).
+"""Students' scores and the information that is missing because ability is not observed (Louis, 1982).
 
 The missing information is the posterior covariance of the complete-data score. That score is smooth in ability, so
 its covariance is the sum of squares of a few coefficients on the posterior's orthonormal polynomials. This is exact
@@ -22,14 +22,21 @@ def polynomial_degree(answers_per_student: float, *, items_free: bool) -> int:
     """Short tests leave wide posteriors, over which a curve is further from a straight line."""
     if not items_free:
         return 2
-    return 7 if answers_per_student < 9 else 5 if answers_per_student < 18 else 4 if answers_per_student < 100 else 2
+    for answers_below, degree in ((9, 7), (18, 5), (100, 4)):
+        if answers_per_student < answers_below:
+            return degree
+    return 2
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def _weighted_polynomials(
     posterior: np.ndarray, nodes: np.ndarray, degree: int, basis: np.ndarray, work: np.ndarray
 ) -> tuple[int, int]:
-    """Fill `basis` (node, degree) with posterior times orthonormal polynomial, over the nodes that matter."""
+    """Fill `basis` (node, degree) with posterior times orthonormal polynomial, over the nodes that matter.
+
+    Stieltjes's recurrence: b_(k+1) p_(k+1) = (x - a_k) p_k - b_k p_(k-1), where `centre` is a_k = E[x p_k^2] and
+    `norm` is the b that makes E[p^2] = 1. The rows of `work` hold the last two polynomials.
+    """
     low, high = 0, len(nodes)
     while posterior[low] < NEGLIGIBLE and low < high - 1:
         low += 1
@@ -82,16 +89,16 @@ def _add_pairs(half: np.ndarray, columns: np.ndarray, moments: np.ndarray, weigh
         for order in range(1, len(work)):
             work[order, entry] = moments[entry, order]
     size = work.shape[1]
-    for one in range(len(columns)):
-        for other in range(0, one + 1, WIDTH):
+    for left in range(len(columns)):
+        for right in range(0, left + 1, WIDTH):
             products = fill(0.0)
             for order in range(1, len(work)):
-                products = products + load(work, order * size + other) * moments[one, order]
-            store(work, other, products * weight)
-        work[0, one] /= 2
-        row = columns[one]
-        for place in range(np.uint64(one + 1)):
-            half[row, columns[place]] += work[0, place]
+                products = products + load(work, order * size + right) * moments[left, order]
+            store(work, right, products * weight)
+        work[0, left] /= 2
+        row = columns[left]
+        for partner in range(np.uint64(left + 1)):
+            half[row, columns[partner]] += work[0, partner]
 
 
 @njit(cache=True, nogil=True)
@@ -100,11 +107,11 @@ def _add_product(half: np.ndarray, present: np.ndarray, coefficients: np.ndarray
     for start in range(0, len(present), PANEL):
         stop = min(start + PANEL, len(present))
         product = coefficients[start:stop] @ coefficients[:stop].T
-        for one in range(start, stop):
-            product[one - start, one] /= 2
-            row, own = half[present[one]], product[one - start]
-            for other in range(np.uint64(one + 1)):
-                row[present[other]] += own[other]
+        for left in range(start, stop):
+            product[left - start, left] /= 2
+            row, product_row = half[present[left]], product[left - start]
+            for right in range(np.uint64(left + 1)):
+                row[present[right]] += product_row[right]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -132,18 +139,22 @@ def scores_and_missing_information(
     _, categories, parameters, size = item_scores.shape
     half, curves = np.zeros((scores.shape[1], scores.shape[1])), item_scores.ravel()
     free_items = np.array([item for item in range(len(item_column)) if item_column[item].max() >= 0], np.uint64)
-    most = len(free_items) * parameters + len(term_column) + WIDTH
-    basis, work, pair_work = np.zeros((size, WIDTH)), np.empty((2, size)), np.zeros((degree + 1, most))
+    most_entries = len(free_items) * parameters + len(term_column) + WIDTH
+    basis, work, pair_work = np.zeros((size, WIDTH)), np.empty((2, size)), np.zeros((degree + 1, most_entries))
     # A record's entries: the parameters that its answers inform, each with its column and its moments.
-    columns, starts, moments = np.empty(most, np.uint64), np.zeros(most, np.uint64), np.empty((most, WIDTH))
+    columns, starts, moments = (
+        np.empty(most_entries, np.uint64),
+        np.zeros(most_entries, np.uint64),
+        np.empty((most_entries, WIDTH)),
+    )
     given, local = np.empty(len(free_items), np.uint64), np.empty(len(half), np.int64)
     for start in range(0, len(weight), CHUNK):
         stop = min(start + CHUNK, len(weight))
         # Neighbouring records mostly share a booklet, so a chunk touches few columns.
         uses = np.zeros(len(free_items), np.int64)
         for record in range(start, stop):
-            for place, item in enumerate(free_items):
-                uses[place] += answers[record, item] >= 0
+            for free_index, item in enumerate(free_items):
+                uses[free_index] += answers[record, item] >= 0
         touched = np.zeros(len(half) + 1, np.bool_)
         touched[item_column[free_items[uses > 0]].ravel()] = touched[term_column] = True
         present = np.flatnonzero(touched[:-1]).astype(np.uint64)
@@ -177,11 +188,11 @@ def scores_and_missing_information(
             if scattered:
                 _add_pairs(half, columns[:count], moments, weight[record], pair_work)
                 continue
-            root, first = math.sqrt(weight[record]), np.uint64((record - start) * degree)
+            root_weight, first = math.sqrt(weight[record]), np.uint64((record - start) * degree)
             for entry in range(np.uint64(count)):
                 row = np.uint64(local[columns[entry]])
                 for order in range(np.uint64(degree)):
-                    coefficients[row, first + order] += root * moments[entry, order + np.uint64(1)]
+                    coefficients[row, first + order] += root_weight * moments[entry, order + np.uint64(1)]
         if not scattered:
             _add_product(half, present, coefficients)
     return half

@@ -1,4 +1,11 @@
-"""The kernel: the weighted marginal log likelihood of pattern tables on an even grid, and its gradient."""
+"""The kernel: the weighted marginal log likelihood of pattern tables on an even grid, and its gradient.
+
+With w a record's weight, g its normal prior on the nodes q, and P the probabilities of its answers to the items j,
+
+    log likelihood = sum over records of w log(sum_q g_q prod_j P_jq).
+
+The gradient comes from the posterior's expected counts at the nodes, as in the E step of Bock and Aitkin (1981).
+"""
 
 import math
 from itertools import pairwise
@@ -62,8 +69,8 @@ def category_probabilities(logits: np.ndarray, top_score: np.ndarray) -> np.ndar
 def _normal_weights(nodes: np.ndarray, mean: float, precision: float, weights: np.ndarray) -> None:
     """A normal density on the grid, summing to 1: a recurrence outwards from the node nearest its mean."""
     step = nodes[1] - nodes[0]
-    place = (mean - nodes[0]) / step + 0.5
-    peak = int(min(place, len(nodes) - 1.0)) if place > 0 else 0
+    position = (mean - nodes[0]) / step + 0.5
+    peak = int(min(position, len(nodes) - 1.0)) if position > 0 else 0
     decay = math.exp(-step * step * precision)
     mass = weights[peak] = 1.0
     for direction in (1, -1):
@@ -139,11 +146,11 @@ def accumulate(
     size = len(nodes)
     item_size = probabilities.shape[1] * size
     leaf_size = len(top_score) * item_size
-    most = 0
+    most_products = 0
     for block in range(first_block, stop_block):
-        most = max(most, product_start[block + 1] - product_start[block])
+        most_products = max(most_products, product_start[block + 1] - product_start[block])
     product_base = leaf_size + PADDING_ROWS * size
-    table, mass = _aligned(product_base + most * size), _aligned(product_base + most * size)
+    table, mass = _aligned(product_base + most_products * size), _aligned(product_base + most_products * size)
     for at in range(leaf_size, product_base, WIDTH):
         store(table, at, fill(1.0))
         store(mass, at, fill(0.0))
@@ -235,10 +242,13 @@ def accumulate_in_threads(
     cuts = [0, len(curve_of_cell)]
     if shares > 1:
         starts = tables.run_record_start[tables.block_run_start]
-        cuts = np.abs(starts - np.linspace(0, starts[-1], shares + 1)[:, None]).argmin(axis=1).tolist()
-    in_threads(
-        lambda own: accumulate(tables, probabilities, curve_of_cell, nodes, mean, log_sd, *own, sums), pairwise(cuts)
-    )
+        even_cuts = np.linspace(0, starts[-1], shares + 1)
+        cuts = np.abs(starts - even_cuts[:, None]).argmin(axis=1).tolist()
+
+    def accumulate_range(blocks: tuple[int, int]) -> None:
+        accumulate(tables, probabilities, curve_of_cell, nodes, mean, log_sd, *blocks, sums)
+
+    in_threads(accumulate_range, pairwise(cuts))
 
 
 @njit(cache=True, nogil=True)

@@ -70,7 +70,7 @@ class Patterns:
 
     @cached_property
     def forms(self) -> np.ndarray:
-        """Which items were given, for a spread of records."""
+        """Which items were given, for some evenly spaced records."""
         return (self.scores[:: max(len(self.scores) // 200, 1)] >= 0).astype(float)
 
 
@@ -81,17 +81,20 @@ def tabulate(
     scores = np.ascontiguousarray(scores, np.int8)
     categories = int(top_score.max()) + 1
     keys = np.random.default_rng(0).integers(0, 2**63, (len(top_score), categories + 1), np.uint64)
-    form, answers = _hash_students(scores, tree.cluster, keys)
-    kind, kinds = pd.factorize(answers + prior.astype(np.uint64) * (keys[0, 0] | np.uint64(1)))
-    first = np.empty(len(kinds), np.int64)
-    first[kind] = np.arange(len(kind))
-    order = np.lexsort([answers[first], prior[first], form[first]])
+    form_hash, answer_hash = _hash_students(scores, tree.cluster, keys)
+    prior_hash = prior.astype(np.uint64) * (keys[0, 0] | np.uint64(1))
+    kind, kinds = pd.factorize(answer_hash + prior_hash)
+    exemplar = np.empty(len(kinds), np.int64)
+    exemplar[kind] = np.arange(len(kind))
+    order = np.lexsort([answer_hash[exemplar], prior[exemplar], form_hash[exemplar]])
     record = np.empty_like(order)
     record[order] = np.arange(len(order))
-    first, record_of_student = first[order], record[kind]
-    block_start = np.linspace(0, len(first), -(-len(first) // BLOCK_RECORDS), endpoint=False).astype(np.int64)
-    run_start = np.union1d(block_start, np.flatnonzero(np.diff(prior[first])) + 1)
-    records = scores[first]
+    exemplar, record_of_student = exemplar[order], record[kind]
+    blocks = -(-len(exemplar) // BLOCK_RECORDS)  # rounded up
+    block_start = np.linspace(0, len(exemplar), blocks, endpoint=False).astype(np.int64)
+    prior_start = np.flatnonzero(np.diff(prior[exemplar])) + 1
+    run_start = np.union1d(block_start, prior_start)
+    records = scores[exemplar]
     merged = in_threads(
         lambda block: _merge_rows(block, tree.order, tree.slot, categories), np.split(records, block_start[1:])
     )
@@ -101,22 +104,23 @@ def tabulate(
         block_product_start=_offsets(np.array([len(block) for block in products])),
         products=np.concatenate(products),
         block_run_start=np.append(np.searchsorted(run_start, block_start), len(run_start)),
-        run_record_start=np.append(run_start, len(first)),
+        run_record_start=np.append(run_start, len(exemplar)),
         record_row_start=_offsets(np.concatenate(lengths)),
         rows=np.concatenate(rows),
         weight=np.bincount(record_of_student, weight),
     )
-    return Patterns(tables, records, record_of_student, first[run_start])
+    return Patterns(tables, records, record_of_student, exemplar[run_start])
 
 
 def join(groups: Sequence[Tables]) -> Tables:
     """Several groups' tables as one, their blocks in order."""
-    joined = {
-        name: _offsets(np.concatenate([np.diff(part) for part in parts]))
-        if name.endswith("_start")
-        else np.concatenate(parts)
-        for name, *parts in zip(Tables._fields, *groups, strict=True)
-    }
+    joined = {}
+    for name, *parts in zip(Tables._fields, *groups, strict=True):
+        if name.endswith("_start"):
+            lengths = np.concatenate([np.diff(part) for part in parts])
+            joined[name] = _offsets(lengths)
+        else:
+            joined[name] = np.concatenate(parts)
     return Tables(**joined | {"top_score": groups[0].top_score})
 
 
@@ -125,16 +129,18 @@ def _offsets(lengths: np.ndarray) -> np.ndarray:
 
 
 def item_tree(scores: np.ndarray) -> ItemTree:
-    """Cluster the items by who was given them."""
+    """Cluster the items by who was given them: average linkage on the Jaccard distance, 1 - both / either."""
     given = (scores[:: max(len(scores) // 3000, 1)] >= 0).astype(np.float32)
     both = (given.T @ given).astype(float)
     either = np.add.outer(both.diagonal(), both.diagonal()) - both
-    tree = linkage(squareform(1 - both / np.maximum(either, 1), checks=False), "average")
+    distance = 1 - both / np.maximum(either, 1)
+    tree = linkage(squareform(distance, checks=False), "average")
     order = leaves_list(tree).astype(np.int64)
     cluster = fcluster(tree, 0.45, "distance").astype(np.int64) - 1
     slot = np.empty(len(order), np.int64)
     end = 0
     for members in np.split(order, np.flatnonzero(np.diff(cluster[order])) + 1):
+        # A cluster fills a subtree: its width is a power of two, and it starts at a multiple of that.
         width = 1 << (len(members) - 1).bit_length()
         start = -(-end // width) * width
         slot[members] = start + np.arange(len(members)) * width // len(members)
@@ -184,14 +190,14 @@ def _merge_rows(
         for record in range(len(scores)):
             stop = read + lengths[record]
             while read < stop:
-                row, place = rows[read], pair[read]
+                row, bucket = rows[read], pair[read]
                 slots[size] = slots[read]
-                if place >= 0 and uses[place] >= LEAST_USES:
-                    if row_of_pair[place] == 0:
+                if bucket >= 0 and uses[bucket] >= LEAST_USES:
+                    if row_of_pair[bucket] == 0:
                         products[made, 0], products[made, 1] = row, rows[read + 1]
-                        row_of_pair[place] = len(slot) * categories + PADDING_ROWS + made
+                        row_of_pair[bucket] = len(slot) * categories + PADDING_ROWS + made
                         made += 1
-                    row = row_of_pair[place]
+                    row = row_of_pair[bucket]
                     lengths[record] -= 1
                     read += 1
                 rows[size] = row
@@ -211,7 +217,7 @@ def _merge_rows(
 
 @njit(cache=True, nogil=True)
 def _count_pairs(rows: np.ndarray, slots: np.ndarray, lengths: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
-    """Count neighbouring rows from sibling subtrees in a hash table; each pair's first row gets its place there."""
+    """Count neighbouring rows from sibling subtrees in a hash table; each pair's first row gets its bucket there."""
     capacity = 16
     while capacity < len(rows):
         capacity *= 2
@@ -222,11 +228,11 @@ def _count_pairs(rows: np.ndarray, slots: np.ndarray, lengths: np.ndarray, level
         for at in range(start, start + length - 1):
             if (slots[at] ^ slots[at + 1]) >> level == 1:
                 key = (np.int64(rows[at]) << 32) | np.int64(rows[at + 1]) | (1 << 31)
-                place = (np.int64(rows[at]) * 2654435761 + np.int64(rows[at + 1]) * 40503) & (capacity - 1)
-                while uses[place] and keys[place] != key:
-                    place = (place + 1) & (capacity - 1)
-                keys[place] = key
-                uses[place] += 1
-                pair[at] = place
+                bucket = (np.int64(rows[at]) * 2654435761 + np.int64(rows[at + 1]) * 40503) & (capacity - 1)
+                while uses[bucket] and keys[bucket] != key:
+                    bucket = (bucket + 1) & (capacity - 1)
+                keys[bucket] = key
+                uses[bucket] += 1
+                pair[at] = bucket
         start += length
     return pair, uses

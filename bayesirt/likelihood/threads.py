@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 from loky import cpu_count
 from threadpoolctl import ThreadpoolController
@@ -29,10 +30,10 @@ def using_threads(count: int | None) -> Iterator[None]:
         _threads.reset(token)
 
 
-def in_threads[T, R](work: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
-    """Map `work`, which should release the GIL, over `pieces` in order."""
-    pieces = list(pieces)
-    if thread_count() == 1 or len(pieces) <= 1:
-        return [work(piece) for piece in pieces]
+def in_threads[R](work: Callable[..., R], *arguments: Iterable[Any]) -> list[R]:
+    """Like `map`, for `work` that releases the GIL."""
+    calls = list(zip(*arguments, strict=True))
+    if thread_count() == 1 or len(calls) <= 1:
+        return [work(*call) for call in calls]
     # Pool threads see the default of one thread, so nested calls run in place.
-    return list(_pool(thread_count()).map(work, pieces))
+    return list(_pool(thread_count()).map(lambda call: work(*call), calls))

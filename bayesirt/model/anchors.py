@@ -1,4 +1,4 @@
-"""Published item parameters (`fixed_items`) as an item table under one curve."""
+"""Published item parameters (`fixed_items`) as an item table."""
 
 from collections.abc import Iterable, Mapping
 
@@ -27,17 +27,17 @@ def fixed_table(fixed_items: FixedItems, layout: ItemLayout, item_names: Iterabl
         return table
     if np.isnan(table).all():
         raise unknown("item in 'fixed_items'", next(iter(fixed_items)), sorted(item_names, key=columns.natural_order))
-    if layout.curve.common_slope:
+    if layout.common_slope:
         slope = np.nanmax(table[:, SLOPE])
         if slope > np.nanmin(table[:, SLOPE]):
-            raise InputError(f"The {layout.curve.name} has one slope, but 'fixed_items' gives several.")
+            raise InputError(f"The {layout.curves[0].name} has one slope, but 'fixed_items' gives several.")
         table[:, SLOPE] = slope
     return table
 
 
 def _item_parameters(item: str, published: Mapping[str, float], layout: ItemLayout, row: int) -> list[float]:
     """One item's values, in the order of the columns that it uses."""
-    curve = layout.curve
+    curve = layout.curves[layout.curve_of_item[row]]
     needed = [name.casefold() for name, used in zip(layout.names, layout.used[row], strict=True) if used]
     values = {name.casefold(): value for name, value in published.items()}
     if curve.common_slope:

@@ -1,5 +1,7 @@
 """Whether items may be calibrated on one pooled population."""
 
+from typing import Literal
+
 import numpy as np
 
 from bayesirt.data.assessment import Assessment
@@ -10,15 +12,13 @@ from bayesirt.data.scoring import NOT_GIVEN
 MOST_DEPENDENCE = 0.01
 
 
-def default_calibration(data: Assessment) -> str:
+def default_calibration(data: Assessment) -> Literal["pooled", "concurrent"]:
     """`pooled` takes every item's takers for a sample of one population. It is safe if all countries got the same mix."""
     given = data.dataset["responses"].values != NOT_GIVEN
     for cycle in range(len(data.cycles)):
         students = data.cycle_index == cycle
-        if (
-            _dependence(items_seen(data.country_index[students], given[students], len(data.countries)))
-            > MOST_DEPENDENCE
-        ):
+        answers = items_seen(data.country_index[students], given[students], len(data.countries))
+        if _dependence(answers) > MOST_DEPENDENCE:
             return "concurrent"
     return "pooled"
 

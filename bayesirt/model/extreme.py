@@ -6,43 +6,49 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.errors import FitError
-from bayesirt.model.regression import Variable
-from bayesirt.model.version import Version
+from bayesirt.model.regression import Use, Variable
+from bayesirt.model.responses import ScoredResponses
 
 # Joined to a category of n, m such students move its mean by about m / sqrt(n) of its SE. Three are always let in.
 FEW, MOST_SHIFT = 3, 1 / 6
-JOINED = "have only zero or only perfect scores, so they get no effect of their own"
 
 
-def is_extreme(version: Version, rows: np.ndarray) -> bool:
+def is_extreme(responses: ScoredResponses, rows: np.ndarray) -> bool:
     """Whether some students' answers are all wrong, or all right."""
-    return abs(int(version.extreme[rows].sum())) == len(rows)
+    return abs(int(responses.extreme[rows].sum())) == len(rows)
 
 
-def without_extreme_categories(variable: Variable, version: Version, rows: np.ndarray) -> tuple[Variable, list[str]]:
+def without_extreme_categories(
+    variable: Variable, responses: ScoredResponses, rows: np.ndarray
+) -> tuple[Variable, list[str]]:
     """The variable with such categories joined to the largest one, in one country and cycle; and a note on each."""
-    students, weight = version.students[rows], version.weight[rows]
+    students, weight = responses.students[rows], responses.weight[rows]
     values = variable.values[students]
-    is_numeric = values.dtype != object and not np.isin(np.nan_to_num(values), (0, 1)).all()
-    # A number's only category with an effect of its own is the missing one.
-    values = np.where(np.isnan(values), np.nan, np.nanmedian(values)) if is_numeric else values
+    if values.dtype != object and not np.isin(np.nan_to_num(values), (0, 1)).all():
+        # A number's only category with an effect is the missing one.
+        values = np.where(np.isnan(values), np.nan, np.nanmedian(values))
     category, labels = pd.factorize(values, use_na_sentinel=False)
     totals = np.bincount(category, weight)
     largest, notes = totals.argmax(), []
-    for place, label in enumerate(labels):
-        members = np.flatnonzero(category == place)
-        if len(labels) == 1 or not is_extreme(version, rows[members]):
+    cycle = f"{variable.cycle_names[responses.cycle[rows[0]]]} " if variable.cycle_names else ""
+    for number, label in enumerate(labels):
+        members = np.flatnonzero(category == number)
+        if len(labels) == 1 or not is_extreme(responses, rows[members]):
             continue
-        name = f"'{variable.name}' missing" if pd.isna(label) or label == "" else f"'{variable.name}' = {label}"
-        name = name.expandtabs(1)  # a trend's labels hold their cycle
-        shift = totals[place] / np.sqrt(totals[largest])  # weights average 1
-        if place == largest or (len(members) > FEW and shift > MOST_SHIFT and variable.is_reported):
+        is_missing = pd.isna(label) or label == ""
+        name = f"'{variable.name}' missing" if is_missing else f"'{variable.name}' = {cycle}{label}"
+        shift = totals[number] / np.sqrt(totals[largest])  # weights average 1
+        would_distort = len(members) > FEW and shift > MOST_SHIFT and variable.use is not Use.NUISANCE
+        if number == largest or would_distort:
+            country = responses.data.countries[responses.country[rows[0]]]
             raise FitError(
-                f"All {len(members)} students with {name} in {version.data.countries[version.country[rows[0]]]} have a zero score, or "
-                "all a perfect one, so no model can place them. Check that they took the test, or merge the category."
+                f"All {len(members)} students with {name} in {country} have a zero score, or all a perfect one, so no "
+                "model can place them. Check that they took the test, or merge the category."
             )
         joined = variable.values.copy()
         joined[students[members]] = labels[largest]
         variable = replace(variable, values=joined)
-        notes.append(f"the students with {name} {JOINED}")
+        notes.append(
+            f"the students with {name} have only zero or only perfect scores, so they get no effect of their own"
+        )
     return variable, notes

@@ -2,7 +2,7 @@
 
 Residuals are smaller than errors, most of all in the schools that a figure leans on. Each figure is taken as a contrast
 in a weighted linear regression, under a working model of school effects plus student noise. Each sampling unit's part is
-then multiplied by the factor that undoes its shrinkage, and the whole by the one that makes the design's own formula
+then multiplied by the factor that undoes its shrinkage, and the whole by the one that makes the design's formula
 (strata, pairs or replicates) unbiased. The degrees of freedom are Satterthwaite's under the same model.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesirt.data.design import SamplingUnits, sum_by
-from bayesirt.model.version import Version
+from bayesirt.model.responses import ScoredResponses
 
 LEAST_SCHOOLS = 3
 # The working model's share of variance between schools. It decides only how schools of unequal size are weighed.
@@ -54,11 +54,12 @@ class CountrySample:
     units: SamplingUnits
 
     @classmethod
-    def of(cls, version: Version, rows: np.ndarray) -> "CountrySample":
-        units, schools = version.design.units(version.sampled[rows]), version.data.school_index
+    def of(cls, responses: ScoredResponses, rows: np.ndarray) -> "CountrySample":
+        units, schools = responses.design.units(responses.sampled[rows]), responses.data.school_index
         if sparse.issparse(units.loadings) and np.prod(units.loadings.shape) < DENSE:
             units = units._replace(loadings=units.loadings.toarray())
-        return cls(version.weight[rows], units.unit if schools is None else schools[version.students[rows]], units)
+        school = units.unit if schools is None else schools[responses.students[rows]]
+        return cls(responses.weight[rows], school, units)
 
     @cached_property
     def df(self) -> float:
@@ -75,14 +76,14 @@ class CountrySample:
 
     def of_coefficients(self, terms: np.ndarray, places: Iterable[int]) -> list[SmallSample]:
         """A coefficient rests on two schools if it is lost without the two that it leans on most."""
-        model, found = _WorkingModel(self, terms), []
+        model, small_samples = _WorkingModel(self, terms), []
         for place in places:
             factor, df, variance = model.reduce_bias(np.eye(terms.shape[1])[place])
             leaned_on = np.isin(self.units.unit, np.argsort(variance)[1 - LEAST_SCHOOLS :])
             values, vectors = np.linalg.eigh(model.gram - model.weighted[leaned_on].T @ terms[leaned_on])
             is_lost = np.linalg.norm(vectors[place, values < 1e-9 * model.gram[0, 0]]) > 1e-4
-            found.append(SmallSample(factor, df, LEAST_SCHOOLS - int(is_lost)))
-        return found
+            small_samples.append(SmallSample(factor, df, LEAST_SCHOOLS - int(is_lost)))
+        return small_samples
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,9 @@ def plain_files(paths: Iterable[Path], scratch: Path, advance: Advance = unseen)
         if not path.exists():
             raise InputError(f"There is no file {path}.")
         if path.is_dir():
-            inside = sorted(own for own in path.rglob("*") if own.suffix.lower() in (*READABLE, ".zip"))
-            inside = [own for own in inside if not own.name.startswith((".", "~$"))]  # macOS's twins and Excel's locks
+            inside = sorted(file for file in path.rglob("*") if file.suffix.lower() in (*READABLE, ".zip"))
+            # Neither macOS's hidden twins nor Excel's locks hold data.
+            inside = [file for file in inside if not file.name.startswith((".", "~$"))]
             yield from plain_files(inside, scratch / str(number), advance)
         elif path.suffix.lower() == ".zip":
             yield from _unpack(path, scratch / str(number), advance)
@@ -36,16 +37,19 @@ def _unpack(path: Path, folder: Path, advance: Advance) -> Iterator[Path]:
     try:
         with zipfile.ZipFile(path) as archive:
             names = {member: _safe_name(member.filename) for member in archive.infolist()}
-            names = {own: name for own, name in names.items() if name.lower().endswith(READABLE) and name[0] != "."}
+            names = {
+                member: name for member, name in names.items() if name.lower().endswith(READABLE) and name[0] != "."
+            }
             written, size = 0, sum(member.file_size for member in names)
             check_limit("unpacked bytes", size, path.name)
             for number, (member, name) in enumerate(names.items()):
-                (folder / str(number)).mkdir(parents=True)
-                with (folder / str(number) / name).open("wb") as file:
+                target = folder / str(number) / name
+                target.parent.mkdir(parents=True)
+                with target.open("wb") as file:
                     for chunk in _content(archive, member):
                         written += file.write(chunk)
                         advance(f"Unpacking {path.name}", written, size)
-                yield folder / str(number) / name
+                yield target
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is not a whole zip file ({error}). Download it again.") from None
     except RuntimeError as error:  # a password, or an unknown kind of compression
@@ -72,9 +76,11 @@ def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[byte
         while size <= member.file_size and (piece := file.read(len(buffer))):
             buffer[: len(piece)] = piece
             try:
-                yield (chunk := inflater.inflate(buffer if len(piece) == len(buffer) else piece))
+                chunk = inflater.inflate(buffer if len(piece) == len(buffer) else piece)
             except ValueError as error:
                 raise zipfile.BadZipFile(error) from None
-            size, checksum = size + len(chunk), zlib.crc32(chunk, checksum)
+            yield chunk
+            size += len(chunk)
+            checksum = zlib.crc32(chunk, checksum)
     if (size, checksum) != (member.file_size, member.CRC):
         raise zipfile.BadZipFile(f"wrong checksum for {member.filename}")

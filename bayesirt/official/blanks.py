@@ -28,12 +28,14 @@ def recover_blanks(scores: np.ndarray, form: np.ndarray, *, is_adaptive: bool) -
     if (scores == OMITTED).any() or not took_part.any():
         return Recovery()
     forms = form.max() + 1
-    holds = items_seen(form, given, forms) > LEAST_SHARE * np.bincount(form, took_part, forms)[:, None]
+    students_of_form = np.bincount(form, took_part, forms)
+    holds = items_seen(form, given, forms) > LEAST_SHARE * students_of_form[:, None]
     expected = holds[form] & took_part[:, None]
     blank = expected & ~given
     if not blank.any():
         return Recovery()
-    if is_adaptive or 1 - blank.sum() / expected.sum() < LEAST_COMPLETE:
+    answered_share = 1 - blank.sum() / expected.sum()
+    if is_adaptive or answered_share < LEAST_COMPLETE:
         return Recovery(was_blanked=True)
     scores[blank] = OMITTED
     return Recovery(was_blanked=True, is_recovered=True, holds_not_reached=not (scores == NOT_REACHED).any())

@@ -30,9 +30,9 @@ def meaning(label: str) -> int | None:
 
 def credit_by_label(labels: Mapping[str, str]) -> dict[str, int]:
     """Full credit is 2 where a label gives partial credit, else 1."""
-    found = {value: score for value, label in labels.items() if (score := meaning(label)) is not None}
-    full = 2 if 1 in found.values() else 1
-    return {value: full if score == FULL else score for value, score in found.items()}
+    meanings = {value: meaning(label) for value, label in labels.items()}
+    full = 2 if 1 in meanings.values() else 1
+    return {value: full if score == FULL else score for value, score in meanings.items() if score is not None}
 
 
 def scored(column: pd.Series, credit: Mapping[str, int], file: str) -> np.ndarray:
@@ -43,4 +43,6 @@ def scored(column: pd.Series, credit: Mapping[str, int], file: str) -> np.ndarra
         raise InputError(
             f"{file}: the item {column.name} has the code {listing(strange)}, and no label says what credit that earns."
         )
-    return np.array([credit.get(value, NOT_GIVEN) for value in codes] + [NOT_GIVEN], np.int8)[index]
+    # An empty cell has the index -1, and so takes the last entry.
+    score_of_code = [credit.get(value, NOT_GIVEN) for value in codes] + [NOT_GIVEN]
+    return np.array(score_of_code, np.int8)[index]

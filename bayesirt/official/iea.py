@@ -38,9 +38,10 @@ class FileName(NamedTuple):
 
 
 def parse_file_name(name: str) -> FileName | None:
-    if not (found := _FILE.fullmatch(name.lower())):
+    match = _FILE.fullmatch(name.lower())
+    if not match:
         return None
-    key, facts = found["population"] + found["cycle"], table("iea")
+    key, facts = match["population"] + match["cycle"], table("iea")
     if key in facts["others"]:
         study, year, *sample = facts["others"][key]
     elif key[:2] in facts["series"]:
@@ -48,7 +49,7 @@ def parse_file_name(name: str) -> FileName | None:
         year, sample = first + step * (int(key[2]) - 1), []
     else:
         return None
-    return FileName(study, str(year), found["country"].upper(), "".join(sample), found["kind"] == "sa")
+    return FileName(study, str(year), match["country"].upper(), "".join(sample), match["kind"] == "sa")
 
 
 def iea_cycle(source: Source) -> tuple[str, str] | None:
@@ -56,14 +57,14 @@ def iea_cycle(source: Source) -> tuple[str, str] | None:
     return (name.study, name.year) if name and name.is_achievement else None
 
 
-def _students(source: Source, found: dict[str, pd.Series], background: list[str]) -> pd.DataFrame:
+def _students(source: Source, raw_columns: dict[str, pd.Series], background: list[str]) -> pd.DataFrame:
     name = parse_file_name(source.name)
     assert name
     students: dict[str, Any] = {"country": name.country, "sample": name.sample}
-    students |= {key: columns.labels(found[column]) for column, key in _KEYS.items()}
-    students |= {column: columns.numbers(found[column]) for column in _DESIGN}
+    students |= {key: columns.labels(raw_columns[column]) for column, key in _KEYS.items()}
+    students |= {column: columns.numbers(raw_columns[column]) for column in _DESIGN}
     for column in background:
-        values = source.numbers(found[column])
+        values = source.numbers(raw_columns[column])
         if column == "ITSEX":
             students["female"] = np.where(np.isin(values, (1, 2)), values == 1, np.nan)
         elif column.endswith("DAGE"):
@@ -81,21 +82,23 @@ def _read_file(source: Source, selection: Selection, information: pd.DataFrame) 
     wanted = "|".join([*_PLAUSIBLE.values(), "ITSEX", "?SDAGE", "IDCNTRY", "IDGRADER"]).replace("?", ".")
     background = [name for name in source.labels if re.fullmatch(wanted, name)]
     items = listed.index[listed["reason"] == ""]
-    found = dict(source.read([*_KEYS, *_DESIGN, *background, *items]))
-    students, scores = _students(source, found, background), {}
+    raw_columns = dict(source.read([*_KEYS, *_DESIGN, *background, *items]))
+    students, scores = _students(source, raw_columns, background), {}
     for item in items:
         values = source.values.get(item, {})
-        credit = item_credit(source.labels[item], values, information["key"].get(item, ""))
-        own = scored(found[item], credit, source.name)
-        if (own != NOT_GIVEN).any():
-            scores[item] = own
-            listed.loc[item, "top"] = max(top_score(credit, values), own.max())
+        credit, is_multiple_choice = item_credit(source.labels[item], values, information["key"].get(item, ""))
+        item_scores = scored(raw_columns[item], credit, source.name)
+        if (item_scores != NOT_GIVEN).any():
+            scores[item] = item_scores
+            listed.loc[item, "top"] = max(top_score(credit, values), item_scores.max())
+            listed.loc[item, "curve"] = "3PL" if is_multiple_choice else "2PL"
         else:
             listed.loc[item, "reason"] = NO_ANSWERS
     answers = np.array(list(scores.values()), np.int8).reshape(len(scores), len(students)).T
     # The items' names tell the mode in every cycle. A student with no answers counts with the majority.
     is_digital = ~listed.loc[list(scores), "on_paper"].to_numpy(bool)
-    on_computer, on_paper = ((answers[:, own] != NOT_GIVEN).any(axis=1) for own in (is_digital, ~is_digital))
+    on_computer = (answers[:, is_digital] != NOT_GIVEN).any(axis=1)
+    on_paper = (answers[:, ~is_digital] != NOT_GIVEN).any(axis=1)
     on_computer |= ~on_paper & (on_computer.sum() > on_paper.sum())
     return ScoredFile(students.assign(mode=np.where(on_computer, "computer", "paper")), listed, answers)
 
@@ -129,9 +132,10 @@ def import_iea(
             "The IEA leaves omitted and not-reached answers missing, as 'ignored' does, but also scales indicators of "
             "non-response. No level of 'missing' is that rule; 'omitted-wrong' comes nearest to its results."
         )
+    patterns = _PLAUSIBLE | {"reading": "?SEREA0?" if study == "ePIRLS" else "?SRREA0?"}
     cycle.match = {
         domain: pattern
-        for domain, pattern in (_PLAUSIBLE | {"reading": f"?S{'E' if study == 'ePIRLS' else 'R'}REA0?"}).items()
+        for domain, pattern in patterns.items()
         if students.columns.str.fullmatch(pattern.replace("?", ".")).any()
     }
     cycle.keep_students((students["booklet"] != "").to_numpy(), "without a booklet")
@@ -145,6 +149,8 @@ def import_iea(
     cycle.leave_out_unanswered()
     cycle.close_gaps_in_scores()
     cycle.recover_blanked_answers(["booklet", "mode"])
+    # The IEA's curves: the 3PL for multiple choice, the 2PL for other items of one point, and partial credit for the rest.
+    cycle.items["curve"] = cycle.items["curve"].mask(cycle.scores.max(axis=0) > 1, "GPCM")
     if len(information):
         add_information(cycle, information)
     return cycle
@@ -160,7 +166,7 @@ def _keep_the_upper_grade(cycle: Imported) -> None:
 
 
 def _name_extra_samples(cycle: Imported) -> set[str]:
-    """A sample beside a country's main one gets a name of its own, as in TUR-bridge. Returns those, and the regions."""
+    """A sample beside a country's main one is named apart, as in TUR-bridge. Returns those, and the regions."""
     students = cycle.students
     sample = students.pop("sample")
     is_extra = (sample != "") & (sample.groupby(students["country"]).transform("nunique") > 1)

@@ -28,13 +28,13 @@ class Name(NamedTuple):
 
 
 def parse_name(name: str) -> Name | None:
-    if found := _TIMSS.fullmatch(name):
-        subject, version, number, part = found.groups()
+    if match := _TIMSS.fullmatch(name):
+        subject, version, number, part = match.groups()
         stem = subject + ("" if version in "0PE" else version) + number
         unit = name.removesuffix(part)
         return Name(DOMAINS[subject], unit, stem, stem + part.removesuffix("Z"), on_paper=version not in "EQ")
-    if found := _PIRLS.fullmatch(name):
-        version, passage, number, part = found.groups()
+    if match := _PIRLS.fullmatch(name):
+        version, passage, number, part = match.groups()
         if version not in ("RP", "RE", "E0"):
             part = re.sub("^[MC]", "", part)
         unit = version[0] + passage
@@ -64,8 +64,9 @@ def item_columns(source: Source, information: pd.DataFrame) -> pd.DataFrame:
         rows.append({"item": name, "label": label, "reason": reason} | (parsed._asdict() if parsed else {}))
     listed = pd.DataFrame(rows, columns=["item", "label", "reason", *Name._fields]).set_index("item", drop=False)
     for _, family in listed.dropna(subset="stem").groupby(["stem", "on_paper"]):
-        for whole, parts in _parts_by_name(family).items() if len(family) > 1 else ():
-            listed.loc[parts, "reason"] = f"part of {whole}"
+        if len(family) > 1:
+            for whole, parts in _parts_by_name(family).items():
+                listed.loc[parts, "reason"] = f"part of {whole}"
     is_scaled = information["is_scaled"].reindex(listed.index)
     listed.loc[is_scaled.eq(True), "reason"] = ""
     listed.loc[is_scaled.eq(False) & (listed["reason"] == ""), "reason"] = "the item information says it is not scaled"
@@ -76,27 +77,37 @@ def _parts_by_name(family: pd.DataFrame) -> dict[str, list[str]]:
     """A whole is named as its parts are, without their last letter or with a Z in its place."""
     links = family["link"]
     return {
-        whole: [part for part, other in links.items() if other.startswith(link) and other != link]
+        whole: [part for part, part_link in links.items() if part_link.startswith(link) and part_link != link]
         for whole, link in links.items()
     }
 
 
-def item_credit(label: str, values: Mapping[str, str], key: str = "") -> dict[str, int]:
+class Credit(NamedTuple):
+    """What each code earns, and whether the codes are a multiple-choice item's options."""
+
+    by_code: dict[str, int]
+    is_multiple_choice: bool = False
+
+
+def item_credit(label: str, values: Mapping[str, str], key: str = "") -> Credit:
     """Multiple choice has a starred option, or its key in the item's label or the item information.
 
     A constructed response's first digit is its score, and from 7 on it is wrong. Its labels' words vary, and are not used.
     """
-    missing = {value: score for value, text in values.items() if (score := meaning(text)) is not None and score < 0}
+    meanings = {value: meaning(text) for value, text in values.items()}
+    missing = {value: score for value, score in meanings.items() if score is not None and score < 0}
     valid = {value: text.strip() for value, text in values.items() if value not in missing}
     if any(text.endswith("*") for text in valid.values()):
-        return missing | {value: int(text.endswith("*")) for value, text in valid.items()}
+        return Credit(missing | {value: int(text.endswith("*")) for value, text in valid.items()}, True)
     if any(len(value) == 2 for value in missing) and any(len(value) == 2 and value[0] in "123" for value in valid):
-        return {str(value): value // 10 * (value < 40) for value in range(10, 91)} | missing
+        return Credit({str(value): value // 10 if value < 40 else 0 for value in range(10, 91)} | missing)
     if "0" in valid and set(valid) <= {"0", "1", "2", "3", "7"}:
-        return {value: int(value) * (value != "7") for value in valid} | missing
-    if key := "".join(re.findall(r"\(([A-F])\)\s*$", label)) or key:
-        return {str(value): int(value == " ABCDEF".index(key)) for value in range(1, 8)} | missing
-    return credit_by_label(values)
+        return Credit({value: 0 if value == "7" else int(value) for value in valid} | missing)
+    key_in_label = "".join(re.findall(r"\(([A-F])\)\s*$", label))
+    key = key_in_label or key
+    if key:
+        return Credit({str(value): int(value == " ABCDEF".index(key)) for value in range(1, 8)} | missing, True)
+    return Credit(credit_by_label(values))
 
 
 def top_score(credit: Mapping[str, int], values: Mapping[str, str]) -> int:

@@ -18,9 +18,10 @@ from bayesirt.data.settings import Names, Settings
 from bayesirt.errors import InputError, listing
 from bayesirt.official.blanks import recover_blanks
 from bayesirt.official.derived import derived_items
-from bayesirt.spec.factors import LEVELS
 
 DOMAINS = {"M": "mathematics", "R": "reading", "S": "science", "P": "physics"}
+# The levels of `missing` that only say how missing answers are scored.
+SCORING_RULES = ("omitted-wrong", "all-wrong", "ignored")
 LEAST_TO_SHOW_ALL_SCORES = 5_000
 NOT_CHOSEN, NO_ANSWERS = "outside the chosen domains or mode", "no student here has an answer"
 
@@ -72,9 +73,11 @@ def stack_files(files: Sequence[ScoredFile]) -> tuple[pd.DataFrame, pd.DataFrame
         items["top"] = items["item"].map(listed.groupby("item")["top"].max())
     scores = files[0].scores
     if len(files) > 1:
-        scores, start = np.full((len(students), len(items)), NOT_GIVEN, np.int8, order="F"), 0
+        scores = np.full((len(students), len(items)), NOT_GIVEN, np.int8, order="F")
+        start = 0
         for file in files:
-            scores[start : start + len(file.scores), pd.Index(items["item"]).get_indexer(file.items)] = file.scores
+            item_index = pd.Index(items["item"]).get_indexer(file.items)
+            scores[start : start + len(file.scores), item_index] = file.scores
             start += len(file.scores)
     return students, items, scores, ledger[["label", "reason"]]
 
@@ -85,7 +88,7 @@ class Imported:
 
     `items` has `item`, `unit`, `domain`, `top`, `on_paper`, and the `link` name that an item keeps in every mode and
     cycle; `scores` has a column for each. `ledger` has a `label` for every column that could be an item, and the `reason`
-    why it is none. `keys` are this cycle's own [data] keys, `rules` its official choices, and `match` its plausible
+    why it is none. `keys` are this cycle's [data] keys, `rules` its official choices, and `match` its plausible
     values. `missing_levels` are the levels of `missing` whose names are true of these data.
     """
 
@@ -100,7 +103,7 @@ class Imported:
     match: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    missing_levels: tuple[str, ...] = LEVELS["missing"]
+    missing_levels: tuple[str, ...] = SCORING_RULES
     # The countries that some step has left out, in lower case.
     _left_out: set[str] = field(default_factory=set)
 
@@ -110,9 +113,8 @@ class Imported:
         country = self.students["country"]
         gone = sorted(set(country) - set(country[kept]))
         self._left_out |= {name.casefold() for name in gone}
-        self.notes.append(
-            f"Left out {(~kept).sum():,} student(s) {why}" + (f", and so all of {listing(gone, 200)}." if gone else ".")
-        )
+        ending = f", and so all of {listing(gone, 200)}." if gone else "."
+        self.notes.append(f"Left out {(~kept).sum():,} student(s) {why}{ending}")
         if not kept.any():
             raise InputError(f"No student of {self.cycle} is left: all are {why}.")
         self.students, self.scores = self.students[kept].reset_index(drop=True), self.scores[kept]
@@ -134,63 +136,63 @@ class Imported:
         """The parts of any item that the answers show to be derived from others of its family."""
         reasons: dict[str, str] = {}
         names = self.items["item"].to_numpy()
-        for own in self.items.groupby(families).indices.values():
-            for whole, parts in derived_items(self.scores[:, own]) if len(own) > 2 else ():
-                reasons |= dict.fromkeys(names[own[parts]], f"part of {names[own[whole]]}, as the answers show")
+        for family in self.items.groupby(families).indices.values():
+            if len(family) <= 2:
+                continue
+            for whole, parts in derived_items(self.scores[:, family]):
+                reasons |= dict.fromkeys(names[family[parts]], f"part of {names[family[whole]]}, as the answers show")
         self.leave_out(reasons)
 
     def join_twins(self) -> None:
         """Move the answers to an item's other spellings into one column, the computer's if there is one."""
         pairs, names = [], self.items["item"].to_numpy()
         for _, twins in self.items.sort_values("on_paper", kind="stable").groupby(["link", "top"], sort=False):
-            first, *others = twins.index
-            for other in others:
-                has_answer = self.scores[:, other] != NOT_GIVEN
+            first, *other_spellings = twins.index
+            for spelling in other_spellings:
+                has_answer = self.scores[:, spelling] != NOT_GIVEN
                 if (self.scores[has_answer, first] == NOT_GIVEN).all():
-                    self.scores[has_answer, first] = self.scores[has_answer, other]
-                    pairs.append((names[first], names[other]))
+                    self.scores[has_answer, first] = self.scores[has_answer, spelling]
+                    pairs.append((names[first], names[spelling]))
         self.leave_out({twin: f"joined to {item}" for item, twin in pairs})
         if pairs:
             self.tables["paper_items"] = pd.DataFrame(pairs, columns=["item", "item_paper"])
 
     def select(self, selection: Selection, regions: Collection[str]) -> None:
         """`regions` are samples that are no country, and are kept only if asked for or alone."""
-        for key, chosen in (
-            ("country", selection.countries),
-            ("booklet", tuple(map(columns.code, selection.booklets))),
-        ):
+        booklets = tuple(map(columns.code, selection.booklets))
+        for key, chosen in (("country", selection.countries), ("booklet", booklets)):
             if chosen:
                 present = self.students[key].str.casefold()
-                if absent := [name for name in chosen if name.casefold() not in {*present.unique(), *self._left_out}]:
+                known = {*present.unique(), *self._left_out}
+                if absent := [name for name in chosen if name.casefold() not in known]:
                     self.notes.append(f"The files have no {key} {listing(absent, 200)}.")
-                self.keep_students(
-                    present.isin([name.casefold() for name in chosen]).to_numpy(), f"outside the chosen {key} list"
-                )
+                is_chosen = present.isin([name.casefold() for name in chosen]).to_numpy()
+                self.keep_students(is_chosen, f"outside the chosen {key} list")
         is_country = ~self.students["country"].isin(regions).to_numpy()
         if is_country.any() and not (selection.regions or selection.countries):
             self.keep_students(is_country, "of regions and extra samples, which --regions keeps")
-        for domain, own in self.items.groupby("domain").indices.items():
+        for domain, domain_items in self.items.groupby("domain").indices.items():
             for key in ("booklet", "country"):
                 group, names = pd.factorize(self.students[key])
-                seen = items_seen(group, self.scores[:, own] != NOT_GIVEN, len(names))
-                lost = [place for place in unlinked(seen) if seen[place].any()] if seen.any() else []
+                seen = items_seen(group, self.scores[:, domain_items] != NOT_GIVEN, len(names))
+                lost = [row for row in unlinked(seen) if seen[row].any()] if seen.any() else []
                 if lost:
                     self.notes.append(
                         f"Left out the {domain} answers of {key} {listing(names[lost], 200)}, which shares no item with the rest."
                     )
-                    self.scores[np.ix_(np.isin(group, lost), own)] = NOT_GIVEN
+                    self.scores[np.ix_(np.isin(group, lost), domain_items)] = NOT_GIVEN
         answered = (self.scores != NOT_GIVEN).any(axis=1)
-        self.keep_students(
-            answered | self.students["country"].isin(self.students["country"][answered].unique()).to_numpy(),
-            "in countries without answers",
-        )
+        country = self.students["country"]
+        country_has_answers = country.isin(country[answered].unique()).to_numpy()
+        self.keep_students(answered | country_has_answers, "in countries without answers")
 
     def close_gaps_in_scores(self) -> None:
         """Labels can list partial credit that nobody earned. With many answers, the scores that occur set the top one."""
         recoded = []
         for item in np.flatnonzero(self.items["top"] > 1):
             scores = self.scores[:, item]
-            earned = np.flatnonzero(np.bincount(valid := scores[scores >= 0]))
+            valid = scores[scores >= 0]
+            earned = np.flatnonzero(np.bincount(valid))
             if earned.max(initial=0) >= max(len(earned), 2):
                 scores[scores >= 0] = np.searchsorted(earned, valid) if len(earned) > 1 else 1
                 recoded.append(self.items.loc[item, "item"])
@@ -205,14 +207,15 @@ class Imported:
             self.keep_students((self.students["mode"] == mode).to_numpy(), f"not tested on {mode}")
 
     def recover_blanked_answers(self, form_columns: list[str], adaptive: Collection[str] = ()) -> None:
-        """Country by country, since each may have come in its own file. The levels of `missing` follow what is known."""
+        """Country by country, since each may have come in a separate file. The levels of `missing` follow what is known."""
         form = self.students.groupby(form_columns, dropna=False).ngroup().to_numpy()
         on_computer = (self.students["mode"] == "computer").to_numpy()
         outcomes = defaultdict(list)
         for domain, items in self.items.groupby("domain").indices.items():
             of_domain = self.scores[:, items]
             for country, students in self.students.groupby("country").indices.items():
-                scores, is_adaptive = of_domain[students], domain in adaptive and on_computer[students].any()
+                scores = of_domain[students]
+                is_adaptive = domain in adaptive and on_computer[students].any()
                 recovery = recover_blanks(scores, form[students], is_adaptive=is_adaptive)
                 if recovery.is_recovered:
                     self.scores[np.ix_(students, items)] = scores
@@ -225,7 +228,7 @@ class Imported:
                 levels = ["all-wrong", "ignored"]
                 outcome = "They were recovered from the booklets, but cannot be told from not-reached ones"
             else:
-                levels, outcome = list(LEVELS["missing"]), "They were recovered from the booklets"
+                levels, outcome = list(SCORING_RULES), "They were recovered from the booklets"
             self.missing_levels = tuple(level for level in self.missing_levels if level in levels)
             self.notes.append(
                 f"Omitted answers are blank in the files ({listing(where)}), as R's haven leaves them without "

@@ -33,15 +33,80 @@ def import_files(
     *,
     preset: str | None = None,
     progress: bool = True,
-    **choices: Any,
+    domains: Sequence[str] | str = (),
+    countries: Sequence[str] | str = (),
+    booklets: Sequence[str | int] | str | int = (),
+    regions: bool = False,
+    mode: str | None = None,
+    partial_credit: str | None = None,
+    calibration: Sequence[str] | str = (),
 ) -> ImportedStudy:
     """Score official PISA, TIMSS or PIRLS files, and write their data and a study file to `out`.
 
-    The keywords `domains`, `countries`, `regions`, `booklets`, `mode` and `partial_credit` select what to keep; a
-    `preset` names such a selection. Several cycles give a trend study. No file in `out` is overwritten.
+    Files of several cycles give a trend study. No file in `out` is overwritten.
+
+    Parameters
+    ----------
+    files : path or sequence of paths
+        Data files, SPSS syntax and the IEA's workbooks under their official names; or zips or folders of them.
+    out : path
+        The folder to write.
+    preset : str, optional
+        A named selection, such as "robitzsch-2022". A keyword below replaces the preset's value, unless it is
+        empty, None or False.
+    progress : bool, default True
+        Whether to show a progress bar in a terminal or a notebook.
+    domains : str or sequence of str, optional
+        Of "mathematics", "reading", "science" and "physics"; the first four letters will do. By default all.
+    countries : str or sequence of str, optional
+        Codes as the files have them, such as "AUS". By default all.
+    booklets : str, int or a sequence of them, optional
+        The booklets whose students are kept. By default all.
+    regions : bool, default False
+        Whether to keep regions and extra samples too, as countries.
+    mode : {"computer", "paper"}, optional
+        Keep only the students who were tested so.
+    partial_credit : {"keep", "top-only"}, optional
+        With "top-only" the study counts only full credit as right. By default the preset's, or else "keep".
+    calibration : str or sequence of str, optional
+        The levels of `calibration` in the study's multiverse, of "pooled" and "concurrent". By default the test's
+        design decides.
+
+    Returns
+    -------
+    ImportedStudy
+        A named tuple of `path`, the study file, and `notes` on what was read and what was left out.
+
+    Raises
+    ------
+    InputError
+        If no file holds official answers, a file is damaged, the files are of different studies, the selection is
+        invalid or leaves nothing, or a file in `out` exists with other content.
+    RunError
+        If `out` cannot be written.
+
+    Examples
+    --------
+    These need the OECD's files of PISA 2018.
+
+    >>> import bayesirt as bi
+    >>> files = ["SPSS_STU_COG.zip", "SPSS_STU_QQQ.zip"]
+    >>> path, notes = bi.import_files(files, "pisa2018", domains="math", countries=["AUS", "AUT"])  # doctest: +SKIP
+    >>> study = bi.load_study(path)  # doctest: +SKIP
     """
-    named = table("presets")[find(preset, table("presets"), "preset")] if preset else {}
-    selection = Selection(**named | {key: value for key, value in choices.items() if value})
+    presets = table("presets")
+    preset_choices = presets[find(preset, presets, "preset")] if preset else {}
+    choices: dict[str, Any] = {
+        "domains": domains,
+        "countries": countries,
+        "booklets": booklets,
+        "regions": regions,
+        "mode": mode,
+        "partial_credit": partial_credit,
+        "calibration": calibration,
+    }
+    given_choices = {key: value for key, value in choices.items() if value}
+    selection = Selection(**preset_choices | given_choices)
     paths = [Path(files)] if isinstance(files, str | Path) else [Path(file) for file in files]
     with tempfile.TemporaryDirectory(prefix="bayesirt-") as scratch, progress_bar(shown=progress) as advance:
         cycles, unused = _import_cycles(list(plain_files(paths, Path(scratch), advance)), selection, advance)
@@ -52,10 +117,11 @@ def import_files(
             )
         advance("Writing", 0, None)
         write_new_files(Path(out), study_files(cycles, selection))
-    notes = [f"Not used: {listing(unused)}."] * bool(unused)
-    for own in cycles:
-        sizes = f"{len(own.students):,} students, {own.students['country'].nunique()} countries, {len(own.items)} items"
-        notes += [f"{own.credit}: {sizes}.", *own.notes]
+    notes = [f"Not used: {listing(unused)}."] if unused else []
+    for cycle in cycles:
+        country_count = cycle.students["country"].nunique()
+        sizes = f"{len(cycle.students):,} students, {country_count} countries, {len(cycle.items)} items"
+        notes += [f"{cycle.credit}: {sizes}.", *cycle.notes]
     return ImportedStudy(Path(out) / "study.toml", notes)
 
 
@@ -68,19 +134,26 @@ def _is_of_no_use(path: Path) -> bool:
 def _import_cycles(paths: list[Path], selection: Selection, advance: Advance) -> tuple[list[Imported], list[str]]:
     """The cycles, earliest first, and the names of the files that were not used."""
     workbooks = [read_workbook(path) for path in paths if path.suffix.lower() == ".xlsx"]
-    sources = open_sources([own for own in paths if own.suffix.lower() != ".xlsx" and not _is_of_no_use(own)], advance)
+    data_paths = [path for path in paths if path.suffix.lower() != ".xlsx" and not _is_of_no_use(path)]
+    sources = open_sources(data_paths, advance)
     escs = next((source for source in sources if "ESCS_TREND" in source.labels), None)
     by_cycle: dict[tuple[str, str], list[Source]] = defaultdict(list)
-    strange: list[Source] = []
-    for source in (source for source in sources if source is not escs):
-        key = iea_cycle(source) or pisa_cycle(source)
-        (by_cycle[key] if key else strange).append(source)
-    if len(studies := {study for study, _ in by_cycle}) > 1:
+    unassigned: list[Source] = []
+    for source in sources:
+        if source is escs:
+            continue
+        if key := iea_cycle(source) or pisa_cycle(source):
+            by_cycle[key].append(source)
+        else:
+            unassigned.append(source)
+    studies = {study for study, _ in by_cycle}
+    if len(studies) > 1:
         raise InputError(f"The files are of different studies ({listing(sorted(studies))}). Import each on its own.")
     if len(by_cycle) == 1 and studies == {"PISA"}:
         # A student table under another name can only belong to the one cycle.
-        next(iter(by_cycle.values())).extend(source for source in strange if is_student_file(source))
-        strange = [source for source in strange if not is_student_file(source)]
+        (cycle_files,) = by_cycle.values()
+        cycle_files.extend(source for source in unassigned if is_student_file(source))
+        unassigned = [source for source in unassigned if not is_student_file(source)]
     cycles, used = [], set()
     for (study, year), files in sorted(by_cycle.items()):
         if study == "PISA":
@@ -90,10 +163,10 @@ def _import_cycles(paths: list[Path], selection: Selection, advance: Advance) ->
             continue
         information = [book for book in workbooks if book.is_of(year) and len(book.information)]
         cycles.append(import_iea(study, year, files, selection, advance, information))
-        # Trends calibrate their own items.
+        # Trends estimate the item parameters, so they take no published ones.
         parameters = [book for book in workbooks if book.is_of(year) and len(book.parameters) and len(by_cycle) == 1]
         if parameters:
             add_fixed_items(cycles[-1], parameters)
         used |= {book.name for book in (*information, *parameters)}
-    unused = [path.name for path in paths if _is_of_no_use(path)] + [source.name for source in strange]
+    unused = [path.name for path in paths if _is_of_no_use(path)] + [source.name for source in unassigned]
     return cycles, unused + [book.name for book in workbooks if book.name not in used]

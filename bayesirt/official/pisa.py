@@ -38,12 +38,17 @@ def pisa_cycle(source: Source) -> tuple[str, str] | None:
     if not named and is_recent and "CYC" in source.labels:
         ((_, column),) = source.read(["CYC"])
         codes = {label[:2] for label in set(columns.labels(column))}
+        # CYC starts with the cycle's number: 01 in 2000, and one more every three years.
         named = [year for year in cycles if codes == {f"{(int(year) - 1997) // 3:02}"}]
     return ("PISA", named[0]) if named else None
 
 
 def _item_files(sources: Sequence[Source], year: int) -> list[Source]:
-    files = [own for own in sources if not is_student_file(own) and (item_columns(own, year)["reason"] == "").any()]
+    files = [
+        source
+        for source in sources
+        if not is_student_file(source) and (item_columns(source, year)["reason"] == "").any()
+    ]
     if not files:
         raise InputError(
             f"PISA {year} needs a cognitive item file with its labels, and there is none among "
@@ -61,16 +66,20 @@ def _read_file(source: Source, year: int, selection: Selection) -> tuple[ScoredF
         is_chosen &= listed["on_paper"] == (selection.mode == "paper")
     listed.loc[(listed["reason"] == "") & ~is_chosen, "reason"] = NOT_CHOSEN
     credit = item_credit(source, year, list(listed["item"][listed["reason"] == ""]))
-    others = [name for name in (*key_columns(year), *FORM_COLUMNS, "ADMINMODE") if name in source.labels]
-    found: dict[str, Any] = {}
-    for column, values in source.read([*others, *credit]):
-        found[column] = scored(values, credit[column], source.name) if column in credit else values
-    students = student_keys(source, found, year).assign(booklet=columns.labels(found["BOOKID"]), mode="paper")
-    scores = np.array([found.pop(item) for item in credit], np.int8).reshape(len(credit), len(students)).T
-    if "ADMINMODE" in found:
-        students["mode"] = np.where(columns.labels(found["ADMINMODE"]) == "1", "paper", "computer")
-    students["science_form"] = columns.labels(found["CBASCI"]) if "CBASCI" in found else ""
-    tops = scores.max(axis=0) if is_scored_file(source) else [max(own.values(), default=1) for own in credit.values()]
+    student_columns = [name for name in (*key_columns(year), *FORM_COLUMNS, "ADMINMODE") if name in source.labels]
+    file_columns: dict[str, Any] = {}
+    for column, values in source.read([*student_columns, *credit]):
+        file_columns[column] = scored(values, credit[column], source.name) if column in credit else values
+    students = student_keys(source, file_columns, year)
+    students = students.assign(booklet=columns.labels(file_columns["BOOKID"]), mode="paper")
+    scores = np.array([file_columns.pop(item) for item in credit], np.int8).reshape(len(credit), len(students)).T
+    if "ADMINMODE" in file_columns:
+        students["mode"] = np.where(columns.labels(file_columns["ADMINMODE"]) == "1", "paper", "computer")
+    students["science_form"] = columns.labels(file_columns["CBASCI"]) if "CBASCI" in file_columns else ""
+    if is_scored_file(source):
+        tops = scores.max(axis=0)
+    else:
+        tops = np.array([max(score_of_code.values(), default=1) for score_of_code in credit.values()])
     listed["top"] = listed["item"].map(dict(zip(credit, np.maximum(tops, 1), strict=True)))
     return ScoredFile(students, listed, scores), settle_doubtful_keys(source, year, list(credit), scores)
 
@@ -80,8 +89,8 @@ def import_pisa(study: str, name: str, sources: Sequence[Source], selection: Sel
     sources = sorted(sources, key=lambda source: bool(SUPPLEMENT.search(source.name)))
     item_files = _item_files(sources, year)
     cycle, asked = _read_item_files(study, name, item_files, selection, advance)
-    own_only = cycle.items["item"].str.contains(facts.get("own_items", "$^"))
-    cycle.items.loc[own_only, "link"] += f" of {year}"
+    is_of_this_cycle_only = cycle.items["item"].str.contains(facts.get("own_items", "$^"))
+    cycle.items.loc[is_of_this_cycle_only, "link"] += f" of {year}"
     cycle.keep_students((cycle.students["booklet"] != "").to_numpy(), "without a booklet")
     cycle.select_mode(selection.mode)
     cycle.leave_out_parts(cycle.items["unit"])
@@ -110,7 +119,8 @@ def import_pisa(study: str, name: str, sources: Sequence[Source], selection: Sel
     if len(domains) == 1 and domains[0] in facts.get("forms", {}):
         booklets, notes = booklet_positions(cycle, facts["forms"][domains[0]])
         cycle.notes += notes
-        cycle.tables |= {} if booklets is None else {"booklets": booklets}
+        if booklets is not None:
+            cycle.tables["booklets"] = booklets
     return cycle
 
 
@@ -121,9 +131,9 @@ def _read_item_files(
     year, files, notes = int(name), [], []
     for source in sources:
         advance(f"Scoring {source.name}", 0, None)
-        file, on_keys = _read_file(source, year, selection)
+        file, key_notes = _read_file(source, year, selection)
         files.append(file)
-        notes += on_keys
+        notes += key_notes
     students, items, scores, ledger = stack_files(files)
     if items.empty:
         raise InputError(f"{sources[0].name} has no items of the chosen domain and mode.")
@@ -139,15 +149,14 @@ def _read_item_files(
         rules = {"model": "1PL", "dif": "none", "missing": "all-wrong"}
     credit = f"{study} {year}, by the OECD"
     cycle = Imported(name, credit, students, items, scores, ledger, keys, rules, notes=notes)
-    is_supplement = np.repeat(
-        [bool(SUPPLEMENT.search(own.name)) for own in sources], [len(file.students) for file in files]
-    )
+    file_is_supplement = [bool(SUPPLEMENT.search(source.name)) for source in sources]
+    is_supplement = np.repeat(file_is_supplement, [len(file.students) for file in files])
     is_replaced = ~is_supplement & students["country"].isin(students["country"][is_supplement]).to_numpy()
     cycle.keep_students(~is_replaced, "whose country has a supplementary file")
     if len(files) > 1 and cycle.students.duplicated(KEYS).any():
         raise InputError(
-            f"Some students are in more than one of {listing(own.name for own in sources)}. Give each once."
+            f"Some students are in more than one of {listing(source.name for source in sources)}. Give each once."
         )
-    # Giving a region's own file is asking for it.
-    countries = [set(file.students["country"].unique()) for file in files]
-    return cycle, {region for own in countries if own <= REGIONS for region in own}
+    # Giving a file that holds only regions is asking for them.
+    countries_by_file = [set(file.students["country"].unique()) for file in files]
+    return cycle, {region for countries in countries_by_file if countries <= REGIONS for region in countries}

@@ -33,8 +33,8 @@ def item_columns(source: Source, cycle: int) -> pd.DataFrame:
     rows = []
     for name, label in source.labels.items():
         values = source.values.get(name, {})
-        if found := _NAME.fullmatch(name):
-            rows.append({"item": name, "label": label} | _described(found, label.strip(), values, cycle))
+        if match := _NAME.fullmatch(name):
+            rows.append({"item": name, "label": label} | _described(match, label.strip(), values, cycle))
         elif _gives_credit(values) or _RESEMBLES_AN_ITEM.fullmatch(name):
             rows.append({"item": name, "label": label, "reason": "its name is not that of a test item"})
     listed = pd.DataFrame(rows, columns=_COLUMNS)
@@ -114,15 +114,19 @@ def settle_doubtful_keys(source: Source, cycle: int, items: list[str], scores: n
     doubtful = {item: key for item, key in table("keys")["doubtful"].get(str(cycle), {}).items() if item in items}
     if not doubtful:
         return []
-    others = scores[:, ~np.isin(items, list(doubtful))]
-    ability, notes = (others > 0).sum(axis=1) / np.maximum((others != NOT_GIVEN).sum(axis=1), 1), []
+    other_scores = scores[:, ~np.isin(items, list(doubtful))]
+    items_given = np.maximum((other_scores != NOT_GIVEN).sum(axis=1), 1)
+    share_right = (other_scores > 0).sum(axis=1) / items_given
+    notes = []
     for item, column in source.read(list(doubtful)):
-        printed, other = scores[:, items.index(item)], scored(column, _keyed(doubtful[item]), source.name)
-        valid = printed >= 0
-        if (
-            valid.sum() > 1
-            and np.cov(other[valid], ability[valid])[0, 1] > np.cov(printed[valid], ability[valid])[0, 1]
-        ):
-            scores[:, items.index(item)] = other
+        by_printed_key = scores[:, items.index(item)]
+        by_reversed_key = scored(column, _keyed(doubtful[item]), source.name)
+        valid = by_printed_key >= 0
+        if valid.sum() < 2:
+            continue
+        printed_covariance = np.cov(by_printed_key[valid], share_right[valid])[0, 1]
+        reversed_covariance = np.cov(by_reversed_key[valid], share_right[valid])[0, 1]
+        if reversed_covariance > printed_covariance:
+            scores[:, items.index(item)] = by_reversed_key
             notes.append(f"The codebook's key for {item} goes against the other answers, so it was reversed.")
     return notes

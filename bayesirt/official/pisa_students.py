@@ -19,9 +19,8 @@ KEYS = ["country", "school", "student"]
 
 
 def key_columns(cycle: int) -> dict[str, str]:
-    return dict(
-        zip(("CNT", "CNTSCHID", "CNTSTUID") if cycle >= 2015 else ("CNT", "SCHOOLID", "STIDSTD"), KEYS, strict=True)
-    )
+    names = ("CNT", "CNTSCHID", "CNTSTUID") if cycle >= 2015 else ("CNT", "SCHOOLID", "STIDSTD")
+    return dict(zip(names, KEYS, strict=True))
 
 
 def student_keys(source: Source, found: dict[str, pd.Series], cycle: int) -> pd.DataFrame:
@@ -40,15 +39,15 @@ def is_student_file(source: Source) -> bool:
 
 def _student_file(source: Source, cycle: int, students: pd.DataFrame, wanted: Callable[[str], Any]) -> pd.DataFrame:
     """Some columns of a student file, in the order of the responses. It has none if it holds none of the students."""
-    found = dict(source.read([name for name in source.labels if name in key_columns(cycle) or wanted(name)]))
-    keys = student_keys(source, found, cycle)
+    file_columns = dict(source.read([name for name in source.labels if name in key_columns(cycle) or wanted(name)]))
+    keys = student_keys(source, file_columns, cycle)
     if keys["country"].nunique() == students["country"].nunique() == 1 and len(keys["country"][0]) > 3:
         keys["country"] = students["country"][0]  # a table of one country may give its name in place of its code
-    place = pd.MultiIndex.from_frame(keys).get_indexer(pd.MultiIndex.from_frame(students[KEYS]))
-    if (place < 0).all():
+    rows = pd.MultiIndex.from_frame(keys).get_indexer(pd.MultiIndex.from_frame(students[KEYS]))
+    if (rows < 0).all():
         return pd.DataFrame()
     return pd.DataFrame(
-        {name: own.reindex(place).reset_index(drop=True) for name, own in found.items() if wanted(name)}
+        {name: column.reindex(rows).reset_index(drop=True) for name, column in file_columns.items() if wanted(name)}
     )
 
 
@@ -60,87 +59,89 @@ def _numbers(source: Source, column: pd.Series, missing: float) -> np.ndarray:
 def _flag(column: pd.Series, yes: str, missing: float) -> np.ndarray:
     """1 where a code, or its label in a table of labels, matches; NaN where it is missing."""
     text = pd.Series(columns.labels(column)).str.casefold()
-    absent = text.str.fullmatch(r"|miss\w*|invalid|n/a|no response") | (pd.to_numeric(text, errors="coerce") >= missing)
-    return np.where(absent, np.nan, text.str.fullmatch(yes))
+    has_missing_label = text.str.fullmatch(r"|miss\w*|invalid|n/a|no response")
+    has_missing_code = pd.to_numeric(text, errors="coerce") >= missing
+    return np.where(has_missing_label | has_missing_code, np.nan, text.str.fullmatch(yes))
 
 
 def _background(source: Source, cycle: Imported, facts: dict[str, Any]) -> dict[str, np.ndarray]:
     named = {facts["female"], "UH", "ESCS", *(facts[key]["column"] for key in ("language", "age", "hisei"))}
     values = "|".join(PLAUSIBLE[domain] for domain in cycle.items["domain"].unique())
     pattern = re.compile(rf"{WEIGHT}|W_FSTU?R(WT)?\d+|PV\d+({values})")
-    found = _student_file(
-        source, int(cycle.cycle), cycle.students, lambda name: name in named or pattern.fullmatch(name)
-    )
-    new: dict[str, np.ndarray] = {}
-    if facts["female"] in found:
-        new["female"] = _flag(found[facts["female"]], "1|female", 3)
-    if (language := facts["language"])["column"] in found:
-        new["other_language"] = 1 - _flag(found[language["column"]], "1|language of (the )?test", language["missing"])
-    for name, own in {"age_months": facts["age"], "hisei": facts["hisei"], "escs": ESCS}.items():
-        if own["column"] in found:
-            new[name] = _numbers(source, found[own["column"]], own["missing"]) * own.get("months", 1)
-    if "UH" in found:
-        cycle.students.loc[columns.labels(found["UH"]) == "1", "booklet"] = "UH"
-    for name in filter(pattern.fullmatch, list(found)):
-        column = found.pop(name)
+    raw = _student_file(source, int(cycle.cycle), cycle.students, lambda name: name in named or pattern.fullmatch(name))
+    background: dict[str, np.ndarray] = {}
+    if facts["female"] in raw:
+        background["female"] = _flag(raw[facts["female"]], "1|female", 3)
+    language = facts["language"]
+    if language["column"] in raw:
+        speaks_test_language = _flag(raw[language["column"]], "1|language of (the )?test", language["missing"])
+        background["other_language"] = 1 - speaks_test_language
+    for name, variable in {"age_months": facts["age"], "hisei": facts["hisei"], "escs": ESCS}.items():
+        if variable["column"] in raw:
+            in_file_units = _numbers(source, raw[variable["column"]], variable["missing"])
+            background[name] = in_file_units * variable.get("months", 1)
+    if "UH" in raw:
+        cycle.students.loc[columns.labels(raw["UH"]) == "1", "booklet"] = "UH"
+    for name in filter(pattern.fullmatch, list(raw)):
+        column = raw.pop(name)
         numbers = _numbers(source, column, 9997) if name.startswith("PV") else columns.numbers(column)
-        new[name] = numbers if name == WEIGHT else numbers.astype(np.float32)
-    return new
+        background[name] = numbers if name == WEIGHT else numbers.astype(np.float32)
+    return background
 
 
 def add_background(cycle: Imported, sources: Sequence[Source], facts: dict[str, Any]) -> None:
     """From the main student file. Supplementary ones come after it, and replace its values where they have any."""
     year, domains = int(cycle.cycle), cycle.items["domain"].unique()
     by_domain = {
-        domain: own
+        domain: source
         for domain, word in facts.get("domain_files", {}).items()
-        for own in sources
-        if word in own.name.lower()
+        for source in sources
+        if word in source.name.lower()
     }
     general = [by_domain.get("reading", sources[0])] if by_domain else sources
-    new: dict[str, np.ndarray] = {}
+    background: dict[str, np.ndarray] = {}
     for source in general:
         for name, values in _background(source, cycle, facts).items():
-            new[name] = np.where(np.isnan(values), new[name], values) if name in new else values
+            background[name] = np.where(np.isnan(values), background[name], values) if name in background else values
     names = listing(source.name for source in general)
-    if WEIGHT not in new:
+    if WEIGHT not in background:
         raise InputError(
             f"{names} holds no weights of the students who have responses. Check that the files are of one cycle."
         )
     for domain, source in by_domain.items():
         if domain in domains and source not in general:
-            found = _student_file(
-                source, year, cycle.students, re.compile(rf"{WEIGHT}|PV\d+{PLAUSIBLE[domain]}").fullmatch
-            )
-            if found.empty:
+            wanted = re.compile(rf"{WEIGHT}|PV\d+{PLAUSIBLE[domain]}")
+            domain_columns = _student_file(source, year, cycle.students, wanted.fullmatch)
+            if domain_columns.empty:
                 raise InputError(f"{source.name} holds none of the students who have responses.")
-            new[f"weight_{domain}"] = columns.numbers(found.pop(WEIGHT))
-            new |= {name: _numbers(source, column, 9997) for name, column in found.items()}
+            background[f"weight_{domain}"] = columns.numbers(domain_columns.pop(WEIGHT))
+            background |= {name: _numbers(source, column, 9997) for name, column in domain_columns.items()}
             cycle.keys.setdefault("domain_weights", {})[domain] = f"weight_{domain}"
-    cycle.students = cycle.students.join(pd.DataFrame(new))
-    cycle.match = {domain: f"PV*{PLAUSIBLE[domain]}" for domain in domains if f"PV1{PLAUSIBLE[domain]}" in new}
-    cycle.keep_students(np.isfinite(new[WEIGHT]), f"who are not in {names}")
+    cycle.students = cycle.students.join(pd.DataFrame(background))
+    cycle.match = {domain: f"PV*{PLAUSIBLE[domain]}" for domain in domains if f"PV1{PLAUSIBLE[domain]}" in background}
+    cycle.keep_students(np.isfinite(background[WEIGHT]), f"who are not in {names}")
 
 
 def add_escs_trend(cycle: Imported, source: Source) -> None:
     """The OECD's ESCS of earlier cycles on the 2022 scale. Its identifiers may lack the country's prefix."""
-    if "escs_trend_cycle" not in (facts := table("cycles")[cycle.cycle]):
+    facts = table("cycles")[cycle.cycle]
+    if "escs_trend_cycle" not in facts:
         if cycle.cycle == "2022" and "escs" in cycle.students:
             cycle.students["escs_trend"] = cycle.students["escs"]
         return
     names = ["CYCLE", "CNT", "SCHOOLID", "STUDENTID", "ESCS_TREND"]
     if lacking := [name for name in names if name not in source.labels]:
         raise InputError(f"{source.name} has no column {listing(lacking)}.")
-    found = pd.DataFrame(dict(source.read(names)))
-    found = found[np.isin(columns.numbers(found["CYCLE"]), (facts["escs_trend_cycle"], int(cycle.cycle)))]
+    trend = pd.DataFrame(dict(source.read(names)))
+    trend = trend[np.isin(columns.numbers(trend["CYCLE"]), (facts["escs_trend_cycle"], int(cycle.cycle)))]
 
     def keys(country: pd.Series, *numbers: pd.Series) -> pd.MultiIndex:
-        return pd.MultiIndex.from_arrays(
-            [country.to_numpy(object), *(columns.numbers(own) % 100_000 for own in numbers)]
-        )
+        without_prefix = [columns.numbers(identifier) % 100_000 for identifier in numbers]
+        return pd.MultiIndex.from_arrays([country.to_numpy(object), *without_prefix])
 
-    values = pd.Series(columns.numbers(found["ESCS_TREND"]), keys(*(found[name] for name in names[1:4])))
-    joined = values[~values.index.duplicated(keep=False)].reindex(keys(*(cycle.students[name] for name in KEYS)))
+    values = pd.Series(columns.numbers(trend["ESCS_TREND"]), keys(trend["CNT"], trend["SCHOOLID"], trend["STUDENTID"]))
+    unambiguous = values[~values.index.duplicated(keep=False)]
+    joined = unambiguous.reindex(keys(*(cycle.students[name] for name in KEYS)))
     if joined.isna().all():
         raise InputError(f"{source.name} holds none of the students of PISA {cycle.cycle}.")
     cycle.students["escs_trend"] = joined.to_numpy()

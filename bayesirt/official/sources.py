@@ -46,7 +46,8 @@ class Source:
 
 def _codes_between(low: Any, high: Any) -> list[Any]:
     """SPSS can declare a range missing, as in 95 THRU 99."""
-    return [low, high, *(np.arange(low, high) if low != high and high - low < 1000 else ())]
+    between = np.arange(low, high) if low != high and high - low < 1000 else ()
+    return [low, high, *between]
 
 
 def _spss(path: Path, advance: Advance) -> Source:
@@ -61,33 +62,31 @@ def _spss(path: Path, advance: Advance) -> Source:
     spelling = {name.upper(): name for name in meta.column_names}
 
     def read(names: Sequence[str]) -> Columns:
-        rows, pieces = CELLS_A_PASS // len(names), {spelling[name]: list[Any]() for name in names}
+        rows = CELLS_A_PASS // len(names)
+        pieces = {spelling[name]: list[Any]() for name in names}
         for start in count(0, rows):
             advance(f"Reading {path.name}", start, meta.number_rows)
             frame = load(usecols=list(pieces), row_offset=start, row_limit=rows)[0]
-            for name, own in pieces.items():
+            for name, column_pieces in pieces.items():
                 # Codes take an eighth of the memory as categories. A view would keep the whole frame alive.
-                own.append(frame[name].astype("category") if name in meta.variable_value_labels else frame[name].copy())
+                is_coded = name in meta.variable_value_labels
+                column_pieces.append(frame[name].astype("category") if is_coded else frame[name].copy())
             if len(frame) < rows or start + rows == meta.number_rows:
                 break
         del frame
         for name in names:
             yield name, pd.Series(np.concatenate(pieces.pop(spelling[name])), name=name)
 
-    return Source(
-        path.name,
-        path.name,
-        {name.upper(): label or "" for name, label in meta.column_names_to_labels.items()},
-        read,
-        {
-            name.upper(): {code(value): label for value, label in own.items()}
-            for name, own in meta.variable_value_labels.items()
-        },
-        {
-            name.upper(): {code(value) for bounds in own for value in _codes_between(bounds["lo"], bounds["hi"])}
-            for name, own in meta.missing_ranges.items()
-        },
-    )
+    labels = {name.upper(): label or "" for name, label in meta.column_names_to_labels.items()}
+    value_labels = {
+        name.upper(): {code(value): label for value, label in label_of_value.items()}
+        for name, label_of_value in meta.variable_value_labels.items()
+    }
+    missing_codes = {
+        name.upper(): {code(value) for bounds in ranges for value in _codes_between(bounds["lo"], bounds["hi"])}
+        for name, ranges in meta.missing_ranges.items()
+    }
+    return Source(path.name, path.name, labels, read, value_labels, missing_codes)
 
 
 def _r_data(path: Path) -> Source:
@@ -102,43 +101,49 @@ def _r_data(path: Path) -> Source:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             (frame,) = rdata.read_rda(path, constructor_dict=constructors).values()
-        table = {str(name).upper(): own if isinstance(own, tuple) else (own, {}) for name, own in frame.items()}
+        table = {
+            str(name).upper(): column if isinstance(column, tuple) else (column, {}) for name, column in frame.items()
+        }
     except Exception as error:  # rdata raises many kinds on a damaged file
         raise InputError(f"Cannot read {path.name} as one R data frame: {error}") from None
     # A text column's labels come without their names, and no item is one.
-    coded = {name: own["labels"] for name, (_, own) in table.items() if hasattr(own.get("labels"), "dims")}
+    coded = {
+        name: attributes["labels"]
+        for name, (_, attributes) in table.items()
+        if hasattr(attributes.get("labels"), "dims")
+    }
 
-    # All files are open at once, and codes take an eighth of the memory as places among the distinct values.
+    # All files are open at once, and codes take an eighth of the memory as an index into the distinct values.
     stored = {}
     for name, (values, _) in table.items():
-        places, distinct = pd.factorize(pd.Series(values))
-        stored[name] = pd.Categorical.from_codes(places, distinct, validate=False)
+        index, distinct = pd.factorize(pd.Series(values))
+        stored[name] = pd.Categorical.from_codes(index, distinct, validate=False)
 
     def missing(attributes: dict[str, Any]) -> set[str]:
         ranged = _codes_between(*attributes["na_range"]) if "na_range" in attributes else ()
         return set(map(code, [*attributes.get("na_values", ()), *ranged]))
 
-    return Source(
-        path.name,
-        path.name,
-        {name: str(attributes.get("label", [""])[0]) for name, (_, attributes) in table.items()},
-        lambda names: ((name, pd.Series(np.asarray(stored[name]), name=name)) for name in names),
-        {
-            name: dict(zip(map(code, own.values), map(str, own[own.dims[0]].values), strict=True))
-            for name, own in coded.items()
-        },
-        {name: missing(attributes) for name, (_, attributes) in table.items()},
-    )
+    def read(names: Sequence[str]) -> Columns:
+        return ((name, pd.Series(np.asarray(stored[name]), name=name)) for name in names)
+
+    labels = {name: str(attributes.get("label", [""])[0]) for name, (_, attributes) in table.items()}
+    value_labels = {}
+    for name, codes in coded.items():
+        texts = codes[codes.dims[0]].values  # the names of R's vector
+        value_labels[name] = dict(zip(map(code, codes.values), map(str, texts), strict=True))
+    missing_codes = {name: missing(attributes) for name, (_, attributes) in table.items()}
+    return Source(path.name, path.name, labels, read, value_labels, missing_codes)
 
 
 def _fixed_width(path: Path, syntax: Syntax, syntax_name: str) -> Source:
     def read(names: Sequence[str]) -> Columns:
         with path.open("rb") as file:
-            lines = [line for raw in file if (line := raw.rstrip(b"\r\n\x1a"))]
-        width = max(own.stop for own in syntax.fields.values())
+            stripped = (line.rstrip(b"\r\n\x1a") for line in file)
+            lines = [line for line in stripped if line]
+        width = max(extent.stop for extent in syntax.fields.values())
         # The last field may run past the end of the line, but a line that lacks a field in use is damaged.
         needed = max(syntax.fields[name].start for name in names if syntax.fields[name].stop < width or len(names) == 1)
-        if not lines or max(map(len, lines)) <= needed or max(map(len, lines)) > width + 20:
+        if not lines or not needed < max(map(len, lines)) <= width + 20:
             raise InputError(
                 f"The lines of {path.name} do not have the {width} characters that {syntax_name} describes."
             )
@@ -148,9 +153,8 @@ def _fixed_width(path: Path, syntax: Syntax, syntax_name: str) -> Source:
         del lines
         for name in names:
             start, stop, decimals = syntax.fields[name]
-            distinct, index = np.unique(
-                np.ascontiguousarray(table[:, start:stop]).view(f"S{stop - start}")[:, 0], return_inverse=True
-            )
+            cells = np.ascontiguousarray(table[:, start:stop]).view(f"S{stop - start}")[:, 0]
+            distinct, index = np.unique(cells, return_inverse=True)
             texts = [text.decode("cp1252", "replace").strip() for text in distinct]
             if decimals:
                 declared = syntax.missing.get(name, ())
@@ -191,7 +195,9 @@ def open_sources(paths: Sequence[Path], advance: Advance = unseen) -> list[Sourc
     for path in paths:
         if reader := readers.get(path.suffix.lower()):
             sources.append(reader(path))
-        elif path.stat().st_size < 2_000_000 and is_syntax(text := path.read_text("cp1252", "replace")):
+            continue
+        text = path.read_text("cp1252", "replace") if path.stat().st_size < 2_000_000 else ""
+        if is_syntax(text):
             try:
                 syntaxes[path.name] = parse_syntax(text)
             except InputError as error:
@@ -201,22 +207,19 @@ def open_sources(paths: Sequence[Path], advance: Advance = unseen) -> list[Sourc
     data_files = [path for path in texts if _DATA_FILE.match(path.name)]
     for path in texts:
         # The OECD's files and syntax carry different version suffixes, as in _v2 and _v4.
-        own = [name for name, syntax in syntaxes.items() if _stem(syntax.data_file) == _stem(path.name)]
+        matching = [name for name, syntax in syntaxes.items() if _stem(syntax.data_file) == _stem(path.name)]
         if len(syntaxes) == 1 and (data_files or texts) == [path] and not re.search("(?i)read ?_?(me|\\.)", path.name):
-            own = list(syntaxes)
-        if not own and path not in data_files:
+            matching = list(syntaxes)
+        if not matching and path not in data_files:
             sources.append(_unused(path.name))  # a note beside the data
             continue
-        if not own:
-            known = (
-                f" The syntax given describes: {listing(syntax.data_file for syntax in syntaxes.values())}."
-                if syntaxes
-                else ""
-            )
+        if not matching:
+            described = listing(syntax.data_file for syntax in syntaxes.values())
+            known = f" The syntax given describes: {described}." if syntaxes else ""
             raise InputError(
                 f"{path.name} is no SPSS or R data file, and no SPSS syntax file given describes it.{known}"
             )
-        sources.append(_fixed_width(path, syntaxes[own[0]], own[0]))
+        sources.append(_fixed_width(path, syntaxes[matching[0]], matching[0]))
     return sources
 
 

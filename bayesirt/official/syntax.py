@@ -44,20 +44,18 @@ def parse_syntax(text: str) -> Syntax:
     syntax = Syntax()
     pieces = _COMMAND.split(re.sub(r"^[ \t]*\*.*$", "", text, flags=re.MULTILINE))
     for command, rest in zip(pieces[1::2], pieces[2::2], strict=True):
-        kind, body = (
-            " ".join(command.lower().split()),
-            re.split(r"\.[ \t\r]*$", rest, maxsplit=1, flags=re.MULTILINE)[0],
-        )
+        kind = " ".join(command.lower().split())
+        # A command ends at a full stop that ends a line.
+        body = re.split(r"\.[ \t\r]*$", rest, maxsplit=1, flags=re.MULTILINE)[0]
         if kind == "data list":
             _read_fields(syntax, body)
         elif kind.startswith(("val", "add")):
             for names, tokens in _groups(syntax, body):
-                labels = {
-                    code(_plain(value)): _plain(label) for value, label in zip(tokens[::2], tokens[1::2], strict=False)
-                }
-                syntax.values |= {
-                    name: (syntax.values.get(name, {}) if kind.startswith("add") else {}) | labels for name in names
-                }
+                pairs = zip(tokens[::2], tokens[1::2], strict=False)
+                labels = {code(_plain(value)): _plain(label) for value, label in pairs}
+                for name in names:
+                    earlier = syntax.values.get(name, {}) if kind.startswith("add") else {}
+                    syntax.values[name] = earlier | labels
         elif kind.startswith("miss"):
             for names, tokens in _groups(syntax, body):
                 syntax.missing |= {name: {code(_plain(value)) for value in tokens} for name in names}
@@ -72,7 +70,8 @@ def _plain(token: str) -> str:
 
 def _read_fields(syntax: Syntax, body: str) -> None:
     if named := re.search(r"""file\s*=\s*["']([^"']*)["']""", body, re.IGNORECASE):
-        syntax.data_file, body = re.split(r"[/\\]", named[1])[-1], body[named.end() :]
+        syntax.data_file = re.split(r"[/\\]", named[1])[-1]
+        body = body[named.end() :]
     for name, start, stop, _, decimals in _FIELD.findall(body):
         if not 1 <= int(start) <= int(stop or start):
             raise InputError(f"It puts {name} in the columns {start} to {stop}.")
@@ -91,7 +90,10 @@ def _groups(syntax: Syntax, body: str) -> Iterator[tuple[list[str], list[str]]]:
             yield names, values
             names, values = [], []
         if word in syntax.fields:
-            names += order[order.index(names[-1]) + 1 : order.index(word) + 1] if previous == "TO" and names else [word]
+            if previous == "TO" and names:
+                names += order[order.index(names[-1]) + 1 : order.index(word) + 1]
+            else:
+                names.append(word)
         elif token not in "/()" and not token[0].isalpha():
             values.append(token)
         previous = word

@@ -38,14 +38,14 @@ class Workbook(NamedTuple):
 
     def is_of(self, year: str) -> bool:
         """The official names start with the study and year, as in P21_. Any other name suits every year."""
-        found = re.match(r"e?[PT]A?(\d\d)", self.name, re.IGNORECASE)
-        return not found or found[1] == year[2:]
+        match = re.match(r"e?[PT]A?(\d\d)", self.name, re.IGNORECASE)
+        return not match or match[1] == year[2:]
 
 
 def read_workbook(path: Path) -> Workbook:
     try:
         sheets = read_sheets(path)[0].values()
-    except Exception as error:  # the library has errors of its own
+    except Exception as error:  # the library raises many kinds on a damaged file
         raise InputError(f"Cannot read {path.name}: {error}") from None
     information = [_table(sheet, _INFORMATION, "item") for sheet in sheets]
     parameters = [_table(sheet, _PARAMETERS, "a") for sheet in sheets]
@@ -56,23 +56,23 @@ def _table(sheet: pd.DataFrame, headings: dict[str, str], needed: str) -> pd.Dat
     """The rows of items. Of several columns under a heading, the first holds the value and the next its error."""
     for row in range(min(len(sheet), TITLE_LINES)):
         header = [" ".join(str(cell).split()).casefold() for cell in sheet.iloc[row]]
-        places = {
-            name: found[0]
-            for name, start in headings.items()
-            if (found := [place for place, cell in enumerate(header) if re.match(start, cell) and len(cell) < 40])
-        }
-        if needed in places and len(places) > 1:
+        column_of = {}
+        for name, start in headings.items():
+            matching = [index for index, cell in enumerate(header) if re.match(start, cell) and len(cell) < 40]
+            if matching:
+                column_of[name] = matching[0]
+        if needed in column_of and len(column_of) > 1:
             names = sheet.iloc[:, :3].map(lambda cell: str(cell).strip(" *").upper())
             is_item = names.map(lambda name: parse_name(name) is not None)
-            column = is_item.sum().idxmax()
-            table = sheet.iloc[:, list(places.values())].set_axis(list(places), axis="columns")
-            return table.set_axis(names[column].to_numpy())[is_item[column].to_numpy()]
+            item_column = is_item.sum().idxmax()
+            table = sheet.iloc[:, list(column_of.values())].set_axis(list(column_of), axis="columns")
+            return table.set_axis(names[item_column].to_numpy())[is_item[item_column].to_numpy()]
     return None
 
 
 def _joined(tables: Sequence[pd.DataFrame | None], names: dict[str, str]) -> pd.DataFrame:
-    found = [table for table in tables if table is not None]
-    return (pd.concat(found) if found else pd.DataFrame()).reindex(columns=list(names))
+    present = [table for table in tables if table is not None]
+    return (pd.concat(present) if present else pd.DataFrame()).reindex(columns=list(names))
 
 
 def item_information(workbooks: Sequence[Workbook]) -> pd.DataFrame:
@@ -87,13 +87,15 @@ def add_information(cycle: Imported, information: pd.DataFrame) -> None:
     described = _by_item(information, cycle.items).fillna("")
     cycle.items["unit"] = described["unit"].where(described["unit"] != "", cycle.items["unit"])
     cycle.items[["format", "subscale", "process"]] = described[["format", "subscale", "process"]]
-    if (lacking := described["item"] == "").any():
+    lacking = described["item"] == ""
+    if lacking.any():
         cycle.notes.append(f"The item information does not list {listing(cycle.items['item'][lacking])}.")
 
 
 def _by_item(table: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
-    """A row for each item: that of its own name, or else that of its first other spelling."""
-    spelling = {parsed.link: name for name in table.index[::-1] if (parsed := parse_name(name))}
+    """A row for each item: that of its name, or else that of its first other spelling."""
+    parsed_names = {name: parse_name(name) for name in table.index[::-1]}
+    spelling = {parsed.link: name for name, parsed in parsed_names.items() if parsed}
     names = items["item"].where(items["item"].isin(table.index), items["link"].map(spelling))
     return table.reindex(names).reset_index(drop=True)
 
@@ -121,14 +123,16 @@ def add_fixed_items(cycle: Imported, workbooks: Sequence[Workbook]) -> None:
             "guessing_probability": iea["c"].fillna(0),
         }
     )
-    sums = np.cumsum(steps - mean_step[:, None], axis=1)
+    cumulative_steps = np.cumsum(steps - mean_step[:, None], axis=1)
     for score in (1, 2):
-        table[f"step{score}"] = (-slope * sums[:, score - 1]).where(score < top)
+        table[f"step{score}"] = (-slope * cumulative_steps[:, score - 1]).where(score < top)
     is_usable = slope.notna() & (top == cycle.scores.max(axis=0))
     if not is_usable.any():
         raise InputError(f"{listing(book.name for book in workbooks)} holds none of the items of {cycle.credit}.")
     cycle.tables["fixed_items"] = table[is_usable].dropna(axis="columns", how="all")
-    cycle.notes.append(f"{is_usable.sum()} items are fixed at the IEA's parameters, under the 3PL.")
+    published_curve = np.where(table["guessing_probability"] > 0, "3PL", "2PL")
+    cycle.items["curve"] = cycle.items["curve"].mask(is_usable & (top == 1), published_curve)
+    cycle.notes.append(f"{is_usable.sum()} items are fixed at the IEA's parameters, under its curves.")
     if not is_usable.all():
         cycle.notes.append(
             f"Estimated, having no published parameters or another top score: {listing(table['item'][~is_usable])}."

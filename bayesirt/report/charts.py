@@ -68,35 +68,35 @@ def _league(data: Any, results: Any) -> Any:
 
 def _specification_rows(results: Any) -> pd.DataFrame:
     table, keys = results.estimates(), ["method", "domain", "cycle", "country", "parameter"]
-    anchors = results.summary().assign(reference=lambda own: own["reference"].fillna(own["composite"]))
+    anchors = results.summary().assign(reference=lambda rows: rows["reference"].fillna(rows["composite"]))
     return table.drop(columns="method_used").merge(anchors[[*keys, "reference"]], on=keys)
 
 
 def _specification_curve(data: Any, results: Any) -> Any:
     """As in Robitzsch (2022): red and blue mark estimates half an SD or more from the reference."""
-    levels = {factor: own for factor, own in results.plan.levels.items() if len(own) > 1} or {
-        "model": results.plan.levels["model"]
-    }
+    levels = results.plan.levels
+    varied = {factor: names for factor, names in levels.items() if len(names) > 1} or {"model": levels["model"]}
+    # The chart's fields start with an underscore, as no factor's name can.
     base = (
         alt.Chart(data)
-        .transform_window(order="row_number()", sort=[alt.SortField("estimate")])
-        .transform_joinaggregate(spread="stdevp(estimate)")
+        .transform_window(_order="row_number()", sort=[alt.SortField("estimate")])
+        .transform_joinaggregate(_sd="stdevp(estimate)")
         .transform_calculate(
-            side="datum.estimate - datum.reference < -0.5 * datum.spread - 1e-6 ? 'below the reference' : "
-            "datum.estimate - datum.reference > 0.5 * datum.spread + 1e-6 ? 'above' : 'near it'"
+            _side="datum.estimate - datum.reference < -0.5 * datum._sd - 1e-6 ? 'below the reference' : "
+            "datum.estimate - datum.reference > 0.5 * datum._sd + 1e-6 ? 'above' : 'near it'"
         )
     )
     colour = alt.Color(
-        "side:N",
+        "_side:N",
         scale=alt.Scale(domain=["below the reference", "near it", "above"], range=[RED, GREY, BLUE]),
         legend=BELOW,
     )
     tooltip = [
-        *(f"{factor}:N" for factor in FACTORS),
+        *(f"{factor}:N" for factor in levels),
         alt.Tooltip("estimate:Q", format=".1f"),
         alt.Tooltip("se:Q", format=".2f"),
     ]
-    across = alt.X("order:O", axis=None)
+    across = alt.X("_order:O", axis=None)
     curve = alt.layer(
         base.mark_rule(opacity=0.3).encode(
             x=across,
@@ -115,14 +115,14 @@ def _specification_curve(data: Any, results: Any) -> Any:
             x=across,
             y=alt.Y(
                 f"{factor}:N",
-                sort=list(own),
-                axis=alt.Axis(titleAngle=0, titleAlign="left", titleX=-135, titleLimit=60, ticks=False),
+                sort=list(names),
+                axis=alt.Axis(titleAngle=0, titleAlign="left", titleX=-190, titleLimit=85, labelLimit=95, ticks=False),
             ),
             color=colour,
             tooltip=tooltip,
         )
         .properties(width=WIDTH, height=alt.Step(14))
-        for factor, own in levels.items()
+        for factor, names in varied.items()
     ]
     return alt.vconcat(curve, *panels, spacing=6)
 
@@ -148,7 +148,9 @@ def _components(data: Any, results: Any) -> Any:
 
 
 def _dif_map(data: Any, results: Any) -> Any:
-    cutoff = next((spec.cutoff for spec in results.plan.specs if spec.cutoff), 0.08)
+    dif = FACTORS["dif"]
+    cutoffs = (dif.find(level)[1].choices.get("cutoff") for level in (*results.plan.levels["dif"], dif.reference))
+    cutoff = next(filter(None, cutoffs))
     base = alt.Chart(data).encode(
         x=alt.X("item:N", sort=None, title=f"a dot marks RMSD above {cutoff:g}", axis=alt.Axis(labelFontSize=9)),
         y=alt.Y("country:N", title=None),

@@ -11,6 +11,12 @@ from bayesirt.files import csv_bytes
 SUFFIXES = (".csv", ".xlsx", ".md", ".tex")
 
 
+def cell_text(cell: object, digits: int) -> str:
+    if pd.isna(cell):
+        return ""
+    return f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
+
+
 def _markdown(text: str) -> str:
     return "".join(
         f"\\{letter}" if letter in "\\|*_`[]" else letter for letter in html.escape(" ".join(text.split()), quote=False)
@@ -18,9 +24,24 @@ def _markdown(text: str) -> str:
 
 
 def save_table(table: pd.DataFrame, path: str | Path, *, digits: int = 2, simulated: bool = False) -> None:
-    """Write a table in the format that the path's suffix names. Markdown and LaTeX are rounded to `digits`.
+    """Write a table as CSV, Excel, Markdown or LaTeX.
 
-    With `simulated`, a last column says that the data are.
+    Parameters
+    ----------
+    table
+        Any DataFrame.
+    path
+        Its suffix names the format: `.csv`, `.xlsx`, `.md` or `.tex`.
+    digits
+        Markdown and LaTeX are rounded to so many.
+    simulated
+        Add a last column which says that the data are.
+
+    Examples
+    --------
+    >>> import bayesirt as bi
+    >>> results = bi.open_results("results")  # doctest: +SKIP
+    >>> bi.save_table(results.summary(), "summary.xlsx", simulated=results.simulated)  # doctest: +SKIP
     """
     path = Path(path)
     if path.suffix.lower() not in SUFFIXES:
@@ -35,13 +56,8 @@ def save_table(table: pd.DataFrame, path: str | Path, *, digits: int = 2, simula
             plain = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
             table.to_excel(path, index=False, engine="xlsxwriter", engine_kwargs=plain)
         case ".md":
-            cells = table.astype(object).map(
-                lambda cell: "" if pd.isna(cell) else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
-            )
-            path.write_text(
-                cells.map(_markdown).rename(columns=_markdown).to_markdown(index=False, disable_numparse=True) + "\n",
-                "utf-8",
-            )
+            cells = table.astype(object).map(cell_text, digits=digits).map(_markdown).rename(columns=_markdown)
+            path.write_text(cells.to_markdown(index=False, disable_numparse=True) + "\n", "utf-8")
         case _:
             style = (
                 table.style.hide()

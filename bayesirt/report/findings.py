@@ -1,16 +1,17 @@
 """A run's findings in plain sentences, for the terminal and the report."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from bayesirt.data.evident import schools_ignored
 from bayesirt.errors import listing
-from bayesirt.multiverse.results import Stored
-from bayesirt.multiverse.tables import MOST_GAP, MOST_RATIO
-from bayesirt.trend.breaks import BREAK
-from bayesirt.trend.results import TrendResults
+from bayesirt.runs.results import RunResults
+from bayesirt.runs.tables import MOST_GAP, MOST_RATIO
+from bayesirt.runs.trend_results import TrendResults
+from bayesirt.spec.factors import LEAST_ANSWERS
 
-_NOT_NAMES = ("role", "method_used", "converged")
 _CALIBRATIONS = {"pooled": "on one pooled population", "concurrent": "with a population for each country"}
 
 
@@ -20,9 +21,8 @@ def part_name(domain: str, cycle: str = "") -> str:
 
 def means_of(table: pd.DataFrame, key: tuple[str, str, str]) -> pd.DataFrame:
     """The rows about means for one method, domain and cycle."""
-    return table[
-        (table[["method", "domain", "cycle", "parameter"]].to_numpy() == np.array([*key, "mean"], object)).all(axis=1)
-    ]
+    keys = table[["method", "domain", "cycle", "parameter"]].to_numpy()
+    return table[(keys == np.array([*key, "mean"], object)).all(axis=1)]
 
 
 def _root_mean_square(values: pd.Series) -> float:
@@ -66,23 +66,20 @@ def model_error_findings(summary: pd.DataFrame, components: pd.DataFrame) -> lis
     return sentences
 
 
-def fit_name(row: pd.Series) -> str:
+def fit_name(row: pd.Series, factors: Iterable[str]) -> str:
     """A row of the diagnostics table in words."""
-    names = row.iloc[: min(row.index.get_loc(name) for name in _NOT_NAMES if name in row.index)]
-    return ", ".join(
-        value if name in ("method", "domain", "cycle") else f"{name}={value}"
-        for name, value in names.dropna().items()
-        if value
-    )
+    part = [row.get(key, "") for key in ("method", "domain", "cycle")]
+    levels = [f"{factor}={row[factor]}" for factor in factors]
+    return ", ".join(filter(None, [*part, *levels, row.get("estimands", "")]))
 
 
-def design_warnings(results: Stored) -> list[str]:
+def design_warnings(results: RunResults) -> list[str]:
     """That schools were ignored, if they were. Folders of earlier versions do not record it."""
     cycles = results.manifest.get("design", {}).get("without_design")
     return [schools_ignored(cycles)] if cycles else []
 
 
-def unscalable_warnings(results: Stored) -> list[str]:
+def unscalable_warnings(results: RunResults) -> list[str]:
     """The countries that were left out, each with its cause."""
     countries = results.diagnostics().query("role == 'country'")
     return [f"{row['faults']} {row['country']} was left out{_of_part(row)}." for _, row in countries.iterrows()]
@@ -93,16 +90,16 @@ def _of_part(row: pd.Series) -> str:
     return f" of {name}" if name else ""
 
 
-def fit_diagnostics(results: Stored) -> pd.DataFrame:
+def fit_diagnostics(results: RunResults) -> pd.DataFrame:
     """The diagnostics without the rows of countries that were left out."""
     return results.diagnostics().query("role != 'country'")
 
 
-def failed_fits(results: Stored) -> pd.DataFrame:
+def failed_fits(results: RunResults) -> pd.DataFrame:
     return fit_diagnostics(results).query("not converged")
 
 
-def calibration_findings(results: Stored) -> list[str]:
+def calibration_findings(results: RunResults) -> list[str]:
     """How ML calibrated the items, where the run records it."""
     diagnostics = fit_diagnostics(results)
     if "calibration" not in diagnostics:
@@ -113,7 +110,7 @@ def calibration_findings(results: Stored) -> list[str]:
     return [f"ML calibrated the items {', and '.join(ways)}."] if ways else []
 
 
-def health_findings(results: Stored) -> list[str]:
+def health_findings(results: RunResults) -> list[str]:
     """Whether anything failed, and how approximations were checked."""
     diagnostics, failures = fit_diagnostics(results), failed_fits(results)
     sentences = [f"All {len(diagnostics)} fits converged."]
@@ -121,7 +118,9 @@ def health_findings(results: Stored) -> list[str]:
         sentences = [
             f"{len(failures)} of {len(diagnostics)} fits failed or did not converge, and are left out of every table and pool."
         ]
-        sentences += [f"Failed ({fit_name(row)}): {row['faults']}" for _, row in failures.iterrows()]
+        sentences += [
+            f"Failed ({fit_name(row, results.plan.levels)}): {row['faults']}" for _, row in failures.iterrows()
+        ]
     if "method_used" in diagnostics:
         moved = diagnostics["converged"] & (diagnostics["method_used"] != diagnostics["method"])
         if moved.any():
@@ -129,7 +128,8 @@ def health_findings(results: Stored) -> list[str]:
                 f"{moved.sum()} approximate fit(s) were poor by their own diagnostics, and went on with NUTS."
             )
     for row in results.table("checks").itertuples() if "checks" in results.table_names else ():
-        subject = f"{row.method}{f' ({name})' if (name := part_name(row.domain, row.cycle)) else ''}"
+        name = part_name(row.domain, getattr(row, "cycle", ""))
+        subject = f"{row.method} ({name})" if name else row.method
         if np.isnan(row.largest_gap):
             sentences.append(f"{subject} could not be checked: NUTS did not converge on the reference specification.")
             continue
@@ -142,37 +142,32 @@ def health_findings(results: Stored) -> list[str]:
             f"{subject} {verdict} on the reference specification: means within {row.largest_gap:.2f} posterior SD, "
             f"SDs {row.least_sd_ratio:.2f} to {row.greatest_sd_ratio:.2f} of NUTS's."
         )
-    if "notes" in diagnostics:
-        notes = diagnostics["notes"]
-        for words, meaning in (
-            ("were not flagged", "cells with under 100 answers, which are never flagged"),
-            ("ran to their bounds", "parameters on a bound, which counts as converged"),
-        ):
-            if count := notes.str.contains(words).sum():
-                sentences.append(f"{count} fit(s) have {meaning}; see diagnostics.csv.")
+    for column, meaning in (
+        ("thin_cells", f"cells with under {LEAST_ANSWERS} answers, which are never flagged"),
+        ("on_bound", "parameters on a bound, which counts as converged"),
+    ):
+        column = f"{column}_of_fit" if column in results.plan.levels else column
+        if column in diagnostics and (count := (diagnostics[column] > 0).sum()):
+            sentences.append(f"{count} fit(s) have {meaning}; see diagnostics.csv.")
     return sentences
 
 
 def trend_findings(results: TrendResults) -> list[str]:
     """For the run's first method: which changes are significant, and where the choice of trend decides that."""
     table, method = results.table("significance"), results.plan.methods[0]
-    sentences = [line for line in results.manifest["data"] if line.startswith(BREAK)]
-    table = table.dropna(subset="p") if len(table) else table
-    for (domain, earlier, later), own in (
-        table[table["method"] == method].groupby(["domain", "from", "to"]) if len(table) else ()
-    ):
-        verdicts = (
-            own.assign(verdict=np.sign(own["z"]) * (own["p"] < 0.05)).groupby("country")["verdict"].agg(["min", "max"])
-        )
+    sentences = list(results.manifest["breaks"])
+    spans = table[table["method"] == method].dropna(subset="p").groupby(["domain", "from", "to"]) if len(table) else ()
+    for (domain, earlier, later), rows in spans:
+        # 1 for a significant rise, -1 for a significant fall, and else 0.
+        verdicts = (np.sign(rows["z"]) * (rows["p"] < 0.05)).groupby(rows["country"]).agg(["min", "max"])
         kinds = {
             "a significant rise under every trend": verdicts["min"] > 0,
             "a significant fall under every trend": verdicts["max"] < 0,
             "significance depends on the choice of trend": verdicts["min"] != verdicts["max"],
         }
-        found = [f"{words} for {listing(verdicts.index[mask])}" for words, mask in kinds.items() if mask.any()]
-        sentences.append(
-            f"{part_name(domain, f'{earlier} to {later}')}, at 5% with link error: {'; '.join(found) or 'no significant change'}."
-        )
+        changes = [f"{words} for {listing(verdicts.index[mask])}" for words, mask in kinds.items() if mask.any()]
+        span = part_name(domain, f"{earlier} to {later}")
+        sentences.append(f"{span}, at 5% with link error: {'; '.join(changes) or 'no significant change'}.")
     for row in results.link_correlations().query("method == @method").to_dict("records"):
         span, correlation = part_name(row["domain"], f"{row['from']} to {row['to']}"), row["original_less_marginal"]
         relation = (

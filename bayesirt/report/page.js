@@ -11,6 +11,7 @@ const distinct = (rows, key) => [...new Set(rows.map((row) => row[key]))];
 const chosen = (rows, keys, values = state) => rows.filter((row) => keys.every((key) => row[key] === values[key]));
 const fixed = (value, digits = 1) => (value === null || Number.isNaN(value) || value === undefined ? "" : value.toFixed(digits));
 const range = (low, high) => (low === null ? "" : low === high ? `${low}` : `${low}–${high}`);
+const figureName = () => (state.parameter === "sd" ? "SD" : state.parameter);
 
 function unpack(packed) {
   const columns = Object.entries(packed);
@@ -85,17 +86,17 @@ function fitted(spec, width) {
 
 async function chart(name, rows, values = state) {
   const { keys, spec } = content.charts[name];
-  const own = chosen(rows ?? tables[name], keys, values);
+  const selected = chosen(rows ?? tables[name], keys, values);
   const holder = byId(name);
-  byId(`${name}-section`).hidden = !own.length;
-  const width = Math.max(Math.min(document.body.clientWidth - 190, 760), 190);
-  const shown = JSON.stringify([width, own.length, name === "curve" && [...switchedOff], keys.map((key) => values[key])]);
-  if (!own.length || views.get(name)?.shown === shown) return;
+  byId(`${name}-section`).hidden = !selected.length;
+  const width = Math.max(Math.min(document.body.clientWidth - 245, 760), 190);
+  const shown = JSON.stringify([width, selected.length, name === "curve" && [...switchedOff], keys.map((key) => values[key])]);
+  if (!selected.length || views.get(name)?.shown === shown) return;
   const earlier = views.get(name)?.drawn;
   const drawn = (async () => {
     (await earlier)?.finalize();
     const whole = { ...fitted(spec, width) };
-    whole.datasets = { ...whole.datasets, rows: own.map((row) => ({ ...row })) };
+    whole.datasets = { ...whole.datasets, rows: selected.map((row) => ({ ...row })) };
     const result = await vegaEmbed(holder, whole, { actions: false, config: { axisQuantitative: { tickCount: width < 400 ? 4 : 8 } }, renderer: name === "dif" ? "canvas" : "svg" });
     if (name === "dif") result.view.addEventListener("click", (_, mark) => mark?.datum?.item && choose({ item: mark.datum.item, country: mark.datum.country }));
     return result;
@@ -117,7 +118,7 @@ function pooled(rows) {
   const mean = (value) => rows.reduce((sum, row, place) => sum + weights[place] * value(row), 0) / total;
   const composite = mean((row) => row.estimate);
   const model = mean((row) => (row.estimate - composite) ** 2);
-  const scale = state.parameter === "sd" ? Math.log : (value) => value;
+  const scale = content.log_scale.includes(state.parameter) ? Math.log : (value) => value;
   const quantile = (level) => {
     let [low, high] = [Math.min(...rows.map((row) => row.lower)), Math.max(...rows.map((row) => row.upper))];
     for (let step = 0; step < 16; step++) {
@@ -137,10 +138,10 @@ function pooled(rows) {
 
 function leagueRows(accepted) {
   const keys = ["method", "domain", "cycle", "parameter"];
-  const own = chosen(accepted, keys);
-  const rows = switchedOff.size ? [...Map.groupBy(own, (row) => row.country).values()].map(pooled) : chosen(tables.league, keys);
+  const estimates = chosen(accepted, keys);
+  const rows = switchedOff.size ? [...Map.groupBy(estimates, (row) => row.country).values()].map(pooled) : chosen(tables.league, keys);
   const ranks = new Map(rows.map((row) => [row.country, []]));
-  for (const spec of Map.groupBy(own, (row) => JSON.stringify(content.levels.map(([factor]) => row[factor]))).values()) {
+  for (const spec of Map.groupBy(estimates, (row) => JSON.stringify(content.levels.map(([factor]) => row[factor]))).values()) {
     spec.toSorted((a, b) => b.estimate - a.estimate).forEach((row, place) => ranks.get(row.country).push(place + 1));
   }
   const intervals = new Map(chosen(tables.ranks, keys).map((row) => [row.country, range(row.lower, row.upper)]));
@@ -167,7 +168,7 @@ function drawMultiverse() {
   table("league", rows, [
     ["rank", "rank", (row) => row.rank],
     ["country", "country"],
-    [state.parameter === "sd" ? "SD" : "mean", "composite"],
+    [figureName(), "composite"],
     [switchedOff.size ? "sampling error, at most" : "sampling error", "composite_se"],
     ["model error", "model_error"],
     ["total error", "total_se"],
@@ -179,12 +180,12 @@ function drawMultiverse() {
     ...(present("note") ? [["note", "note"]] : []),
   ], countryRow);
   byId("league-note").textContent = rows.length ? `${rows[0].n_specs} specification(s), ${rows.length} countries.` : "No specification is left.";
-  const own = rows.find((row) => row.country === state.country);
-  byId("about-country").textContent = own
-    ? `${own.country}'s ${state.parameter === "sd" ? "SD" : "mean"} is ${fixed(own.composite)}, rank ${own.rank} among ${rows.length} countries. ` +
-      (own.model_error === null || own.total_se === null
-        ? `It has ${own.note}.`
-        : `Its model error is ${fixed(own.model_error)} points and its total error ${fixed(own.total_se)}; the choices alone put it ${own.best === own.worst ? `always at rank ${own.best}` : `at ranks ${own.best} to ${own.worst}`}.`)
+  const focus = rows.find((row) => row.country === state.country);
+  byId("about-country").textContent = focus
+    ? `${focus.country}'s ${figureName()} is ${fixed(focus.composite)}, rank ${focus.rank} among ${rows.length} countries. ` +
+      (focus.model_error === null || focus.total_se === null
+        ? `It has ${focus.note}.`
+        : `Its model error is ${fixed(focus.model_error)} points and its total error ${fixed(focus.total_se)}; the choices alone put it ${focus.best === focus.worst ? `always at rank ${focus.best}` : `at ranks ${focus.best} to ${focus.worst}`}.`)
     : "";
   table("groups", chosen(tables.groups, ["method", "domain", "cycle", "parameter", "country"]), [
     ["variable", "variable"], ["group", "group", (row) => (row.versus ? `${row.group} less ${row.versus}` : row.group)], ["estimate", "composite"], ["total error", "total_se"], ["lower", "lower"], ["upper", "upper"], ["", "note"],
@@ -198,11 +199,11 @@ function drawMultiverse() {
 
 function drawTrends() {
   const keys = ["method", "domain", "from", "to"];
-  const own = chosen(tables.trends, keys);
+  const trends = chosen(tables.trends, keys);
   const cell = (row) => (row ? `${fixed(row.estimate)} (${fixed(row.total_se)})${row.lower * row.upper > 0 ? "*" : "\u2007"}` : "");
-  const names = distinct(own, "trend");
-  const rows = [...Map.groupBy(own, (row) => row.country)].map(([country, each]) => ({ country, each, ...Object.fromEntries(each.map((row) => [row.trend, row.estimate])) }));
-  table("trends", rows, [["country", "country"], ...names.map((name) => [name, name, (row) => cell(row.each.find((one) => one.trend === name))])], countryRow);
+  const names = distinct(trends, "trend");
+  const rows = [...Map.groupBy(trends, (row) => row.country)].map(([country, each]) => ({ country, each, ...Object.fromEntries(each.map((row) => [row.trend, row.estimate])) }));
+  table("trends", rows, [["country", "country"], ...names.map((name) => [name, name, (row) => cell(row.each.find((entry) => entry.trend === name))])], countryRow);
   const pool = chosen(tables.trend_summary, [...keys, "country"]);
   const mean = pool.find((row) => row.parameter === "mean");
   byId("about-country").textContent = mean
@@ -211,6 +212,9 @@ function drawTrends() {
   table("pooled", pool, [
     ["trend in", "parameter"], ["adjustment", "adjustment"], ["cells", "n_specs", (row) => row.n_specs], ["composite", "composite"], ["least", "min"], ["greatest", "max"],
     ["model error", "model_error"], ["total error", "total_se"], ["lower", "lower"], ["upper", "upper"],
+  ]);
+  table("trend-components", chosen(tables.trend_components, [...keys, "country"]).filter((row) => row.srvc !== null), [
+    ["trend in", "parameter"], ["adjustment", "adjustment"], ["choice", "component"], ["points", "srvc"], ["net of chance", "srvc_net"],
   ]);
   return [chart("z"), chart("link", tables.link.filter((row) => Number.isFinite(row.original_less_marginal_z))), chart("split")];
 }
@@ -239,7 +243,7 @@ byId("every-fit").ontoggle = () => table("diagnostics", tables.diagnostics, ever
 if (byId("controls")) {
   state.country = content.focus;
   if (content.kind !== "trend") {
-    for (const [factor, levels] of content.levels.filter(([, own]) => own.length > 1)) {
+    for (const [factor, levels] of content.levels.filter(([, names]) => names.length > 1)) {
       const group = element("fieldset", byId("switches"));
       element("legend", group, { textContent: factor });
       for (const level of levels) {
@@ -253,7 +257,7 @@ if (byId("controls")) {
       }
     }
     byId("average").onchange = draw;
-    const varied = content.levels.filter(([, own]) => own.length > 1).map(([factor]) => [factor, factor]);
+    const varied = content.levels.filter(([, names]) => names.length > 1).map(([factor]) => [factor, factor]);
     const parts = ["domain", "cycle"].filter((key) => tables.disagreements.some((row) => row[key])).map((key) => [key, key]);
     table("disagreements", tables.disagreements, [
       ["country", "country"], ["figure", "parameter"], ["ML", "ml"], ["its SE", "ml_se"], ["Bayesian", "estimate"], ["concurrent part", "concurrent_part"],

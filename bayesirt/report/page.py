@@ -9,7 +9,8 @@ import pandas as pd
 import vl_convert
 
 from bayesirt.data.columns import find
-from bayesirt.multiverse.results import Results, Stored
+from bayesirt.estimands.figures import POPULATION_FIGURES
+from bayesirt.estimands.metric import Metric
 from bayesirt.report.charts import MULTIVERSE_VIEWS, TREND_VIEWS, WIDTH
 from bayesirt.report.findings import (
     calibration_findings,
@@ -23,7 +24,9 @@ from bayesirt.report.findings import (
     unscalable_warnings,
 )
 from bayesirt.report.methods import methods_paragraph
-from bayesirt.trend.results import TrendResults
+from bayesirt.runs.results import RunResults
+from bayesirt.runs.scaling_results import Results
+from bayesirt.runs.trend_results import TrendResults
 
 # Bayesian and ML estimates disagree if they are more than this many of ML's standard errors apart.
 DISAGREEMENT = 0.5
@@ -47,25 +50,27 @@ def _columns(table: pd.DataFrame) -> dict[str, Any]:
 def _multiverse_content(results: Results) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     summary, components, compared = results.summary(), results.variance_components(), results.compare()
     findings = []
-    for key, own in (
-        summary[summary["parameter"] == "mean"].groupby(["method", "domain", "cycle"], sort=False)
-        if len(summary)
-        else ()
-    ):
-        if key[0] == summary["method"].iloc[0]:
-            prefix = f"{name}: " if (name := part_name(*key[1:])) else ""
-            findings += [prefix + sentence for sentence in model_error_findings(own, means_of(components, key))]
+    if len(summary):
+        of_first_method = summary[(summary["parameter"] == "mean") & (summary["method"] == summary["method"].iloc[0])]
+        for key, means in of_first_method.groupby(["method", "domain", "cycle"], sort=False):
+            name = part_name(*key[1:])
+            sentences = model_error_findings(means, means_of(components, key))
+            findings += [f"{name}: {sentence}" if name else sentence for sentence in sentences]
     apart = compared.assign(in_se=compared["difference"].abs() / compared["ml_se"].where(compared["ml_se"] > 1e-3))
     apart = apart[apart["in_se"] > DISAGREEMENT].sort_values("in_se", ascending=False)
     tables = {name: results.table(name) for name in ("ranks", "groups")} | {"disagreements": apart.head(MOST_LISTED)}
     facts = {"findings": findings, "levels": list(results.plan.levels.items()), "weights": results.plan.weights}
+    facts["log_scale"] = [figure.parameter for figure in POPULATION_FIGURES if figure.metric is Metric.SPREAD]
     return tables, facts | {"compared": len(compared), "apart": len(apart), "limit": DISAGREEMENT}
 
 
-def report_html(results: Stored) -> str:
+def report_html(results: RunResults) -> str:
     if isinstance(results, TrendResults):
         views, facts = TREND_VIEWS, dict[str, Any](findings=trend_findings(results))
         tables = {name: results.table(name) for name in ("trends", "trend_summary")}
+        # Results of format 1 have no components.
+        has_components = "variance_components" in results.table_names
+        tables["trend_components"] = results.variance_components() if has_components else pd.DataFrame()
     else:
         assert isinstance(results, Results)
         views, (tables, facts) = MULTIVERSE_VIEWS, _multiverse_content(results)
@@ -103,7 +108,7 @@ def report_html(results: Stored) -> str:
     )
 
 
-def write_report(results: Stored) -> None:
+def write_report(results: RunResults) -> None:
     """Into the results' folder, if they have one."""
     if results.store:
         page = report_html(results).encode()

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bayesirt.errors import listing
-from bayesirt.multiverse.results import Results, Stored
+from bayesirt.report.export import cell_text
 from bayesirt.report.findings import (
     calibration_findings,
     design_warnings,
@@ -18,7 +18,9 @@ from bayesirt.report.findings import (
     trend_findings,
     unscalable_warnings,
 )
-from bayesirt.trend.results import TrendResults
+from bayesirt.runs.results import RunResults
+from bayesirt.runs.scaling_results import Results
+from bayesirt.runs.trend_results import TrendResults
 
 MOST_LINES = 25
 
@@ -36,22 +38,16 @@ def show_table(frame: pd.DataFrame, title: str, digits: int = 1) -> None:
             Text(str(name)), justify="right" if pd.api.types.is_numeric_dtype(column) else "left", overflow="fold"
         )
     for row in frame.itertuples(index=False):
-        table.add_row(
-            *(
-                Text("" if pd.isna(cell) else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell))
-                for cell in row
-            )
-        )
+        table.add_row(*(Text(cell_text(cell, digits)) for cell in row))
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)
 
 
-def show_ending(results: Stored) -> None:
+def show_ending(results: RunResults) -> None:
     health = health_findings(results)
-    say(
-        *health[:MOST_LINES],
-        *([f"... and {len(health) - MOST_LINES} more lines; see diagnostics.csv."] * (len(health) > MOST_LINES)),
-    )
+    say(*health[:MOST_LINES])
+    if len(health) > MOST_LINES:
+        say(f"... and {len(health) - MOST_LINES} more lines; see diagnostics.csv.")
     for part, scale in results.manifest["scales"].items():
         say(f"Scale{f' of {part}' if part else ''}: {scale}.")
     for sentence in (*calibration_findings(results), *unscalable_warnings(results), *design_warnings(results)):
@@ -107,17 +103,16 @@ def show_results(results: Results) -> None:
 
 
 def _with_error(estimate: float, error: float) -> str:
-    return "" if pd.isna(estimate) else f"{estimate:.1f}" if pd.isna(error) else f"{estimate:.1f} ({error:.1f})"
+    return cell_text(estimate, 1) if pd.isna(estimate + error) else f"{estimate:.1f} ({error:.1f})"
 
 
 def show_trends(results: TrendResults) -> None:
-    findings = trend_findings(results)
-    say(*(line for line in results.manifest["data"] if line not in findings), "")
+    say(*results.manifest["data"], "")
     for key, table in results.trends().groupby(["method", "domain"], sort=False):
         cells = table.assign(cell=list(map(_with_error, table["estimate"], table["total_se"])))
         wide = cells.pivot(index=["country", "from", "to"], columns="trend", values="cell")[table["trend"].unique()]
         title = f"Trends in points (total error) by {' '.join(key).strip()}{' (simulated data)' if results.simulated else ''}"
         show_table(wide.reset_index(), title)
         _say_notes(table)
-    say(*findings, "")
+    say(*trend_findings(results), "")
     show_ending(results)

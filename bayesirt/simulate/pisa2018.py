@@ -20,11 +20,33 @@ OMITTED, NOT_REACHED = 9, 6
 
 @dataclass(frozen=True)
 class Effects:
-    """What makes specifications disagree, each as a multiple of the size that resembles the paper's Table 1.
+    """What makes specifications disagree in `simulate_pisa2018`.
 
-    With `asymmetry` the items follow Table A1's 3PLRH; without, its 2PL. `one_sided` makes every fifth item
-    harder by so many logits in the first country. With `lopsided`, a country's outlying items lean one way; without,
-    every item's DIF has mean 0 in every country.
+    The first three are multiples of the size that resembles Table 1 of Robitzsch (2022); 0 removes the effect.
+
+    Parameters
+    ----------
+    dif : float, default 1.0
+        Differences between countries in the items' difficulties and slopes.
+    position : float, default 1.0
+        The change of ability from one position in the booklet to the next.
+    missing : float, default 1.0
+        The probabilities of omitting an item and of not reaching the last ones.
+    asymmetry : bool, default True
+        Whether the items follow the 3PLRH of the paper's Table A1, or else its 2PL.
+    one_sided : float, default 0.0
+        Makes every fifth item harder by so many logits in the first country.
+    lopsided : bool, default True
+        Whether a country's outlying items lean one way. If not, every item's DIF has mean 0 in every country.
+
+    Examples
+    --------
+    Simulated answers of which none is omitted (9) or not reached (6):
+
+    >>> import bayesirt as bi
+    >>> simulated = bi.simulate_pisa2018(students=600, countries=2, effects=bi.Effects(missing=0))
+    >>> sorted(simulated.responses["CM033Q01S"].dropna().unique().tolist())
+    [0, 1]
     """
 
     dif: float = 1.0
@@ -45,26 +67,63 @@ def simulate_pisa2018(
     between: float = 0.1,
     weight_cv: float = 0.2,
 ) -> Simulated:
-    """The first `countries` of the paper's, with `students` in proportion to its Table 2 and about 21 to a school.
+    """Simulate PISA 2018 mathematics as Robitzsch (2022) analysed it: 70 items in 12 booklets.
 
-    The share of variance `between` schools is what PISA's stratification leaves of it: it gives the paper's SEs.
+    The item parameters and the countries' means and SDs come from the paper's tables, which `published` returns.
+
+    Parameters
+    ----------
+    seed : int, default 1
+        Of the random draws.
+    students : int, default 167,092
+        In all, shared by the countries in proportion to the paper's Table 2.
+    countries : int, default 45
+        How many of the paper's 45 countries to take, from the first.
+    effects : Effects, optional
+        What makes specifications disagree. By default `Effects()`.
+    schools : int, optional
+        In each country, rounded down to an even number. By default one for about 21 students, and at least 10.
+    between : float, default 0.1
+        The share of the variance of ability that lies between schools. The default is what PISA's stratification
+        leaves of it, and gives the paper's SEs.
+    weight_cv : float, default 0.2
+        The coefficient of variation of the student weights.
+
+    Returns
+    -------
+    Simulated
+        Its `truth` holds the countries' means and SDs in points, the item parameters, and the effects drawn for each
+        country.
+
+    Raises
+    ------
+    InputError
+        If some country would have fewer than 24 students, or there are more than 10 million in all.
+
+    Examples
+    --------
+    >>> import bayesirt as bi
+    >>> simulated = bi.simulate_pisa2018(students=600, countries=2)
+    >>> len(simulated.responses), len(simulated.items)
+    (600, 70)
+    >>> simulated.truth.query("parameter == 'mean'")["country"].tolist()
+    ['ALB', 'AUS']
     """
     check_limit("students", students, "The simulated study")
-    rng, effects = np.random.default_rng(seed), effects or Effects()
+    rng = np.random.default_rng(seed)
+    effects = effects or Effects()
     items, nations = _items(effects), _countries(countries, students)
-    booklets = pd.concat(
-        pd.DataFrame(
-            {"booklet": number + 1, "item": items["item"][items["cluster"] == cluster], "position": first + later}
-        )
-        for number, (first, *clusters) in enumerate(BOOKLETS)
-        for later, cluster in enumerate(clusters)
-    )
+    placements = []
+    for number, (first_position, *clusters) in enumerate(BOOKLETS, start=1):
+        for position, cluster in enumerate(clusters, start=first_position):
+            cluster_items = items["item"][items["cluster"] == cluster]
+            placements.append(pd.DataFrame({"booklet": number, "item": cluster_items, "position": position}))
+    booklets = pd.concat(placements)
     frames, truths = [], [_truth(items, "item", ["slope", "difficulty", "asymmetry"])]
     for nation in nations.to_dict("records"):
         size = nation["students"]
-        frame = sample_students(
-            nation["country"], size, schools or max(size // 21, 10), rng, between=between, weight_cv=weight_cv
-        )
+        school_count = schools or max(size // 21, 10)
+        frame = sample_students(nation["country"], size, school_count, rng, between=between, weight_cv=weight_cv)
         frame["booklet"] = (np.arange(size) + rng.integers(12)) % 12 + 1
         ability = (nation["mean"] - 500 + nation["sd"] * frame.pop("ability").to_numpy()) / 100
         answers, truth = _answer(ability, frame["booklet"].to_numpy(), items, booklets, effects, rng)
@@ -82,7 +141,8 @@ def _truth(table: pd.DataFrame, key: str, parameters: list[str]) -> pd.DataFrame
 
 
 def _items(effects: Effects) -> pd.DataFrame:
-    table, curve = published("robitzsch-2022-tableA1"), "3PLRH" if effects.asymmetry else "2PL"
+    table = published("robitzsch-2022-tableA1")
+    curve = "3PLRH" if effects.asymmetry else "2PL"
     items = pd.DataFrame(
         {
             "item": table["item"],
@@ -98,12 +158,16 @@ def _items(effects: Effects) -> pd.DataFrame:
 def _countries(count: int, students: int) -> pd.DataFrame:
     """Tables 2 and 3's reference figures, put back on mean 500 and SD 100 over the chosen countries."""
     means, sds = (published(f"robitzsch-2022-table{number}")[:count] for number in (2, 3))
+    if not 1 <= count <= len(means):
+        raise InputError(f"'countries' must be from 1 to {len(published('robitzsch-2022-table2'))}, not {count}.")
     ends = np.round(students * means["n"].cumsum() / means["n"].sum()).astype(int)
     sizes = np.diff(ends, prepend=0)
     if sizes.min() < 24:
         raise InputError(f"{students:,} students are too few for {count} countries: each needs at least 24.")
     centred = means["reference"] - means["reference"].mean()
-    unit = 100 / np.sqrt((centred**2 + sds["reference"] ** 2).mean())
+    # With countries weighted equally, the total variance is that between them plus the mean of that within.
+    total_sd = np.sqrt((centred**2 + sds["reference"] ** 2).mean())
+    unit = 100 / total_sd
     return pd.DataFrame(
         {"country": means["country"], "students": sizes, "mean": 500 + unit * centred, "sd": unit * sds["reference"]}
     )
@@ -117,13 +181,19 @@ def _answer(
     effects: Effects,
     rng: np.random.Generator,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """One country's answers, and the effects drawn for it."""
+    """One country's answers, and the effects drawn for it.
+
+    At position p, theta = ability + (p - 1) (widening (ability - its mean) - decline). The logit of a right answer is
+    (slope theta - difficulty) sqrt(1 + exp(-asymmetry theta)) + slope_dif theta - dif; the 2PL has no square root.
+    """
     unit = pd.factorize(items["unit"])[0]
     # Most DIF is small and balanced; a few items are far harder, or far easier, for a country.
-    outliers = (rng.random(len(items)) < 0.08) * rng.normal(
-        rng.normal(0, 0.6, 1 if effects.lopsided else len(items)), 0.35, len(items)
-    )
-    dif = effects.dif * (rng.normal(0, 0.09, unit.max() + 1)[unit] + rng.normal(0, 0.17, len(items)) + outliers)
+    is_outlier = rng.random(len(items)) < 0.08
+    outlier_mean = rng.normal(0, 0.6, 1 if effects.lopsided else len(items))
+    outlier_dif = is_outlier * rng.normal(outlier_mean, 0.35, len(items))
+    unit_dif = rng.normal(0, 0.09, unit.max() + 1)[unit]
+    item_dif = rng.normal(0, 0.17, len(items))
+    dif = effects.dif * (unit_dif + item_dif + outlier_dif)
     dif[::5] += effects.one_sided
     slope_dif = effects.dif * rng.normal(0, 0.13, len(items))
     decline, widening = effects.position * rng.normal([0.03, 0.0], [0.024, 0.024])
@@ -134,18 +204,22 @@ def _answer(
         order.pivot(index="booklet", columns="item", values=key)[items["item"]].to_numpy(np.float32)[booklet - 1]
         for key in ("position", "order")
     )
-    theta = ability[:, None] + (position - 1) * (widening * (ability - ability.mean())[:, None] - decline)
+    change_per_position = widening * (ability - ability.mean())[:, None] - decline
+    theta = ability[:, None] + (position - 1) * change_per_position
     logit = items["slope"].to_numpy() * theta - items["difficulty"].to_numpy()
     if effects.asymmetry:
         logit *= np.sqrt(1 + np.exp(-items["asymmetry"].to_numpy() * theta))
-    codes = (rng.random(logit.shape) < expit(logit + slope_dif * theta - dif)).astype(np.int8)
+    right_probability = expit(logit + slope_dif * theta - dif)
+    codes = (rng.random(logit.shape) < right_probability).astype(np.int8)
     # Weaker students skip more, and mostly what they would have got wrong.
-    skips = effects.missing * expit(omission - 0.3 * ability[:, None]) * np.where(codes, 0.1, 1)
-    codes[rng.random(logit.shape) < skips] = OMITTED
+    skip_probability = effects.missing * expit(omission - 0.3 * ability[:, None]) * np.where(codes, 0.1, 1)
+    codes[rng.random(logit.shape) < skip_probability] = OMITTED
     runs_out = rng.random(len(ability)) < effects.missing * expit(haste - 0.2 * ability)
-    codes[from_end < (runs_out * rng.geometric(0.25, len(ability)))[:, None]] = NOT_REACHED
+    items_not_reached = runs_out * rng.geometric(0.25, len(ability))
+    codes[from_end < items_not_reached[:, None]] = NOT_REACHED
     answers = {
-        item: pd.arrays.IntegerArray(codes[:, at], np.isnan(position[:, at])) for at, item in enumerate(items["item"])
+        item: pd.arrays.IntegerArray(codes[:, column], np.isnan(position[:, column]))
+        for column, item in enumerate(items["item"])
     }
     drawn = {
         "position_decline": decline,

@@ -16,9 +16,10 @@ DESIGN_KEYS = {
 
 
 def _hadamard() -> np.ndarray:
-    """Paley's matrix of order 80."""
+    """A Hadamard matrix of order 80, by Paley's construction from the quadratic residues modulo 79."""
     prime = REPLICATES - 1
-    character = np.where(np.isin(np.arange(prime), np.arange(prime) ** 2 % prime), 1, -1)
+    residues = np.arange(prime) ** 2 % prime
+    character = np.where(np.isin(np.arange(prime), residues), 1, -1)
     matrix = np.ones((REPLICATES, REPLICATES))
     matrix[1:, 0] = -1
     matrix[1:, 1:] = character[np.subtract.outer(np.arange(prime), np.arange(prime)) % prime]
@@ -40,10 +41,17 @@ def sample_students(
     """
     schools = max(schools - schools % 2, 2)
     school = np.sort(np.arange(students) % schools)
-    by_school, by_student = rng.standard_normal((3, schools))[:, school], rng.standard_normal((3, students))
+    by_school = rng.standard_normal((3, schools))[:, school]
+    by_student = rng.standard_normal((3, students))
     ability, background = np.sqrt(between) * by_school[:2] + np.sqrt(1 - between) * by_student[:2]
-    weight = np.exp(np.sqrt(np.log1p(weight_cv**2)) * (0.95 * by_school[2] + 0.31 * by_student[2]))
-    signs = _hadamard()[:, rng.permutation(REPLICATES)][:, school // 2 % REPLICATES] * (1 - 2 * (school % 2))
+    # A lognormal with the coefficient of variation c has the log variance log(1 + c^2).
+    log_weight_sd = np.sqrt(np.log1p(weight_cv**2))
+    weight = np.exp(log_weight_sd * (0.95 * by_school[2] + 0.31 * by_student[2]))
+    # Fay's method with the factor 0.5: a replicate multiplies one school of each pair by 1.5, and the other by 0.5.
+    hadamard = _hadamard()[:, rng.permutation(REPLICATES)]
+    pair = school // 2 % REPLICATES
+    side = 1 - 2 * (school % 2)
+    signs = hadamard[:, pair] * side
     frame = pd.DataFrame(
         {
             "country": country,

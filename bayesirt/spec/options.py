@@ -12,8 +12,11 @@ from bayesirt.data.assessment import Assessment
 from bayesirt.data.settings import Names, Settings
 from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing, unknown
+from bayesirt.spec.priors import Prior
 
 METHODS = ("ml", "laplace", "advi", "nuts")
+# A run checks these against NUTS.
+APPROXIMATIONS = ("laplace", "advi")
 GUESSING, GUESSING_PROBABILITY = "guessing", "guessing_probability"
 type FixedItems = Mapping[str, Mapping[str, float]]
 
@@ -70,6 +73,10 @@ class Scale(Settings):
         named = [self.match[columns.find(domain, self.match, "domain in 'match'")] for domain in data.domains]
         return columns.match([pattern for patterns in named for pattern in patterns], data.background)
 
+    def check_domains(self, data: Assessment) -> None:
+        if isinstance(self.match, tuple) and self.match and len(data.domains) > 1:
+            raise InputError('With several domains, give [scale] match for each, as in match = {reading = "PV*READ"}.')
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.match and (self.mean, self.sd) != (500, 100):
@@ -77,15 +84,34 @@ class Scale(Settings):
         return self
 
 
-class Prior(Settings):
-    """A change to one prior: its centre, its spread or both. docs/methods.md lists them."""
-
-    centre: float | None = None
-    spread: PositiveFloat | None = None
-
-
 class Options(Settings):
-    """Everything besides the data and the specification that can change a number."""
+    """Everything besides the data and the specification that can change a number.
+
+    Parameters
+    ----------
+    covariates
+        Background columns for the latent regression.
+    calibration_sample
+        Students a country in ML's first step; by default all.
+    fixed_items
+        Published item parameters: a file, a DataFrame or a dict of dicts, with `item`, `slope` and `difficulty`.
+        `difficulty` is an intercept, so it is slope x b.
+    scale
+        The keys of a study's [scale] table: `mean`, `sd`, `over`, `match` and `anchored`.
+    priors
+        For any prior's name, its `centre`, its `spread` or both.
+    draws, tune, chains
+        Draws a chain, warm-up and chains. Without `draws`, NUTS goes on until it converges.
+    grid_factor
+        Multiplies the density of the nodes on which ability is integrated out.
+
+    Examples
+    --------
+    >>> import bayesirt as bi
+    >>> options = bi.Options(covariates=["female"], scale={"over": ["AUS"]}, priors={"slope_sd": {"centre": 0.3}})
+    >>> options.scale.over
+    ('AUS',)
+    """
 
     covariates: Names = ()
     calibration_sample: PositiveInt | None = None

@@ -12,12 +12,12 @@ from scipy.special import ndtri
 
 import bayesirt as bi
 from bayesirt.data.assessment import Part
-from bayesirt.inference.fitter import Fitter
 from bayesirt.likelihood.threads import using_threads
-from bayesirt.multiverse.plan import Plan
-from bayesirt.multiverse.store import Key
-from bayesirt.multiverse.tables import tidy_tables
-from bayesirt.multiverse.tasks import facts
+from bayesirt.runs.keys import Key
+from bayesirt.runs.scalings import ScalingAnalysis
+from bayesirt.runs.tables import tidy_tables
+from bayesirt.runs.tasks import Job, perform, release
+from bayesirt.runs.trends import TrendAnalysis
 from benchmarks.audit.claims import CLAIMS, SIZES, Claim
 from benchmarks.audit.worlds import World
 
@@ -46,20 +46,18 @@ def kept(folder: Path | None, name: str, function: Callable[..., Any], *argument
 def tables_of(world: World, methods: Sequence[str], seed: int) -> Tables:
     """A run's tables, as `run` and `run_trends` make them."""
     study = world.study(seed)
-    if world.is_trend:
-        results = bi.run_trends(study, methods, seed=seed, workers=1, progress=False)
-        return {name: results.table(name) for name in results.table_names}
-    plan, fitter = Plan(methods, [Part()], study.multiverse.levels, {}), Fitter(study.data, study.options)
+    analysis = (TrendAnalysis if world.is_trend else ScalingAnalysis).of(study, methods)
+    plan, job = analysis.plan, Job(analysis, analysis.curves, seed, stored=False)
+    # A run would check its approximations by NUTS in every sample. The audit gives NUTS separate samples.
+    keys = [key for key in (*plan.fits, *map(plan.facts, plan.parts)) if key.method in (*methods, "ml")]
+    fits = {key: tree for batch in analysis.batches(keys) for key, tree, _ in perform(job, batch)}
+    release()
+    for part in plan.parts:
+        fits.setdefault(plan.check(part), fits[Key(methods[-1], part, plan.reference)])
     with using_threads(1):
-        fits = {
-            Key(method, Part(), spec): fitter.fit(spec, method, seed, brief=True).tree
-            for method in methods
-            for spec in plan.specs
-        }
-        fits[plan.facts(Part())] = facts(fitter, plan.reference)
-        # A run would check its approximations by NUTS in every sample. The audit gives NUTS samples of its own.
-        fits.setdefault(plan.check(Part()), fits[Key(methods[-1], Part(), plan.reference)])
-        tables = tidy_tables(plan, fits)
+        tables = tidy_tables(analysis, fits)
+    if world.is_trend:
+        return tables
     references = {method: fits[Key(method, Part(), plan.reference)] for method in methods}
     for name, table in (
         ("percentiles", lambda tree: bi.percentiles(tree, [10, 90])),

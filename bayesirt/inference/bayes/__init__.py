@@ -1,0 +1,1 @@
+"""Posteriors by Laplace, ADVI and NUTS, in whitened coordinates."""

@@ -1,0 +1,1 @@
+"""Sampling error, the design correction and link error."""

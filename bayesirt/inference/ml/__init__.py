@@ -1,0 +1,1 @@
+"""Maximum likelihood: one calibration, one country fit, and the estimators made of them."""

@@ -1,0 +1,1 @@
+"""Trends: the same calibration, country fit and posterior, on answers with a cycle axis."""

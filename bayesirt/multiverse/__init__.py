@@ -1,1 +1,0 @@
-"""Running, storing and pooling many specifications."""

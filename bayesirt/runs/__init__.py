@@ -1,0 +1,1 @@
+"""Planning, running, storing and reading a multiverse, of scalings or of trends."""

@@ -1,1 +1,0 @@
-"""Trends between cycles: linking, link errors and trend tables."""
