@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pyreadstat
 import pytest
-from bayesirt.multiverse import memory
 
 import bayesirt as bi
+from bayesirt.runs import memory
 from tests.conftest import read, small_frame
 
 CAP = 3 * 10**9
@@ -101,8 +101,8 @@ def test_the_workers_are_fitted_to_the_free_memory(data, monkeypatch):
 
 def test_a_run_with_little_memory_starts_no_worker(data, monkeypatch):
     monkeypatch.setattr(memory, "free_memory", lambda: 10**9)
-    monkeypatch.setattr("bayesirt.multiverse.runner.SMALL_ML", 0)
-    monkeypatch.delattr("bayesirt.multiverse.executors.in_workers")
+    monkeypatch.setattr("bayesirt.runs.scalings.SMALL_ML", 0)
+    monkeypatch.delattr("bayesirt.runs.executors.in_workers")
     assert bi.run(bi.Study(data, bi.Multiverse(model=["2PL", "1PL"])), ["ml"]).failures().empty
 
 

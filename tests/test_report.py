@@ -59,6 +59,21 @@ def league(page, column):
     return pd.Series(dict(zip(*cells, strict=True))).sort_index()
 
 
+def test_a_users_factor_is_a_switch_and_a_row_of_the_curve(page, tmp_path):
+    levels = {"all": {}, "<b>girls": {"where": {"female": 1}}}
+    multiverse = bi.Multiverse(model=["2PL", "1PL"], dif="none", factors={"who is in": levels})
+    results = bi.run(bi.Study(read(small_frame()), multiverse), ["ml"], tmp_path)
+    page.goto((tmp_path / "report.html").as_uri())
+    drawn(page)
+    assert "who is in" in page.text_content("#curve") and page.locator("b").count() == 0
+    page.uncheck("input[name='who is in'][value=all]")
+    drawn(page)
+    girls = (
+        results.estimates().query("parameter == 'mean' and `who is in` != 'all'").groupby("country")["estimate"].mean()
+    )
+    np.testing.assert_allclose(league(page, "composite").astype(float), girls, atol=0.051)
+
+
 def test_the_page_shows_the_tables_numbers_and_follows_the_switches(results, page):
     page.goto((results.folder / "report.html").as_uri())
     drawn(page)

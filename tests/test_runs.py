@@ -110,6 +110,9 @@ def test_dask_gives_the_local_numbers_even_when_every_worker_is_replaced(study_f
         with distributed.Client(address) as client:
             client.wait_for_workers(2)
         assert_same_tables(bi.run(study_file, ["ml"], scheduler=address), unbroken)
+        levels = {"all": {}, "girls": {"where": {"female": 1}}, "few": lambda data: data.select(items=data.items[:40])}
+        study = bi.Study(bi.load_study(study_file).data, bi.Multiverse(factors={"part": levels}))
+        assert_same_tables(bi.run(study, ["ml"], scheduler=address), bi.run(study, ["ml"], workers=1))
         run = start_run(study_file, tmp_path / "out", "--scheduler", address)
         wait_until(lambda: stored(tmp_path / "out"))
         for worker in cluster[1:]:

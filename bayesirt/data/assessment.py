@@ -144,7 +144,7 @@ class Assessment:
         >>> import bayesirt as bi
         >>> twin = bi.simulate_pisa2018(students=900, countries=3)
         >>> data = bi.Assessment.from_frame(
-        ...     twin.responses, country="cnt", item_table=twin.items, omitted=[9], not_reached=[6], where={"female": 1}
+        ...     twin.responses, country="country", item_table=twin.items, omitted=[9], not_reached=[6], where={"female": 1}
         ... )
         >>> data.column("female").unique().tolist()
         [1]
@@ -548,7 +548,7 @@ class Assessment:
         return array
 
     def column(self, name: str) -> pd.Series:
-        """A background column, by a name in any case."""
+        """A background column, by a name in any case. Those of a text file are text, but within a factor's function."""
         return self.background[columns.find(name, self.background)]
 
     def fingerprint(self, background: tuple[str, ...] = ()) -> str:

@@ -1,11 +1,13 @@
 """What a factor's level does to the data: reading them with other keys, and checking what a function made of them."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.design import in_random_groups_of
 from bayesirt.data.settings import changed_keys
@@ -39,9 +41,13 @@ def check_as_read(data: Assessment) -> None:
         )
 
 
-def copy_of(data: Assessment) -> Assessment:
-    """One that a user's function may change in place."""
-    return replace(data, dataset=data.dataset.copy(deep=True), background=data.background.copy())
+def copy_for_function(data: Assessment) -> Assessment:
+    """One that a user's function may change in place. Numbers that a text file gave are numbers, so that comparing works."""
+    background = data.background.copy()
+    for name in background.select_dtypes(["str", "object"]):
+        with suppress(InputError):
+            background[name] = columns.numbers(background[name])
+    return replace(data, dataset=data.dataset.copy(deep=True), background=background)
 
 
 def checked(data: Assessment) -> Assessment:

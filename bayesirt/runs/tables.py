@@ -90,7 +90,7 @@ def _diagnostics(plan: Plan, fits: Fits) -> pd.DataFrame:
     first = [name for name in ("method_used", "converged", "faults", "notes") if name in outcomes]
     outcomes = outcomes[[*first, *sorted(set(outcomes) - set(first))]]
     outcomes = outcomes.fillna({name: "" for name in ("method_used", "notes") if name in outcomes})
-    return pd.DataFrame(key_rows).join(outcomes, rsuffix="_of_fit")
+    return pd.DataFrame(key_rows).join(outcomes.rename(columns={name: f"{name}_of_fit" for name in plan.levels}))
 
 
 def _with_unscalable(diagnostics: pd.DataFrame, left_out: Sequence[Unscalable]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bayesirt.data.assessment import Assessment
-from bayesirt.data.changing import check_as_read, check_same_samples, checked, copy_of, read_again
+from bayesirt.data.changing import check_as_read, check_same_samples, checked, copy_for_function, read_again
 from bayesirt.data.settings import NARROWING_KEYS
 from bayesirt.errors import FitError, InputError
 from bayesirt.spec.factor import Level
@@ -56,7 +56,7 @@ class Variants:
             if not level.function:
                 continue
             try:
-                changed = level.function(copy_of(data))
+                changed = level.function(copy_for_function(data))
             except MemoryError:
                 raise
             except Exception as error:
