@@ -25,7 +25,7 @@ def real(folder: str) -> bi.Study:
     levels = simulated(folder).multiverse.levels
     built_in = {factor: levels[factor] for factor in ("model", "dif", "missing", "items", "positions", "calibration")}
     factors = {
-        "students": {"all": {}, "home-language": {"where": {"homelang": 1}}},
+        "students": {"all": {}, "home-language": {"where": {"homelang": "testlang"}}},
         "conditioning": {"none": {}, "sex": {"covariates": ["sex"]}},
     }
     return bi.Study(bi.load_study(DATA / "pisa2009-reading").data, bi.Multiverse(**built_in, factors=factors))

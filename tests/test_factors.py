@@ -368,7 +368,7 @@ def test_countries_and_where_reach_every_cycle(frame, tmp_path):
         ["NA", "2009"],
     ]
     assert set(data.column("female")) == {"0"}
-    with pytest.raises(bi.InputError, match="Did you mean 'AUT'"):
+    with pytest.raises(bi.InputError, match="No cycle has answers of AUTT"):
         bi.Assessment.from_cycles(cycles, countries=["AUTT", "Türkiye"], **keys)
     results = run(
         bi.Assessment.from_cycles(cycles, **keys), factors={"x": {"top-only": {"partial_credit": "top-only"}}}

@@ -205,8 +205,9 @@ class Assessment:
             except InputError as error:
                 raise InputError(f"Cycle {name}: {error}") from None
         dataset = join_cycles({name: data.dataset for name, data in read.items()})
-        for country in settings.countries:
-            columns.find(country, sorted({name for data in read.values() for name in data.countries}), "country")
+        present = {country.casefold() for data in read.values() for country in data.countries}
+        if absent := [name for name in settings.countries if columns.tidy_text(name).casefold() not in present]:
+            raise InputError(f"No cycle has answers of {listing(absent)}, which 'countries' lists.")
         categorical = {name for cycle in by_cycle.values() for name in cycle.categorical}
         background = with_categories(columns.stack([data.background for data in read.values()]), categorical)
         notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
