@@ -229,3 +229,14 @@ def test_the_ieas_workbooks_give_keys_units_and_its_own_scale(tmp_path, year, sh
     assert (np.abs(summary["reference"] - [530, 80]) < 3 * summary["reference_se"]).all()
     with pytest.raises(bi.InputError, match="no label says what credit"):
         bi.import_files(files[0], tmp_path / "without")
+
+
+def test_multiple_choice_items_get_the_3pl_and_by_item_is_the_reference(tmp_path):
+    folder = real("timss2023-official")
+    study = bi.load_study(bi.import_files(folder / "asaausm8.rdata", tmp_path, domains="math").path)
+    assert study.multiverse.reference.model == "by-item"
+    items = pd.read_csv(tmp_path / "items.csv").merge(pd.read_csv(folder / "g4_math_items.csv"), on="item")
+    assert len(items) > 150
+    np.testing.assert_array_equal(items["curve"] == "3PL", items["key"].notna())
+    has_partial_credit = study.data.dataset["top_score"].sel(item=list(items["item"])) > 1
+    np.testing.assert_array_equal(items["curve"] == "GPCM", has_partial_credit)
