@@ -4,15 +4,25 @@ A flagged item has separate parameters, so it tells nothing about the country's 
 """
 
 import numpy as np
+from scipy.linalg import eigh
 
 from bayesirt.inference.errors.link_error import Jackknife
 from bayesirt.likelihood.deletion import scores_by_set
-from bayesirt.likelihood.group import GroupLikelihood
+from bayesirt.likelihood.group import Curvature, GroupLikelihood
 from bayesirt.likelihood.kernel import category_probabilities
 from bayesirt.model.responses import ScoredResponses
 
 # A prior SD of 2 on every coefficient holds one that its few students do not determine.
 RIDGE = 0.25
+# The least share of the complete-data information that the answers are taken to hold, in any direction.
+LEAST_INFORMATION = 0.03
+
+
+def _floored(curvature: Curvature) -> np.ndarray:
+    """The observed information. Without the flagged items the fit is no maximum, so it can be next to 0, or below."""
+    share, directions = eigh(curvature.observed, curvature.complete + RIDGE * np.eye(len(curvature.complete)))
+    loadings = np.linalg.inv(directions)
+    return curvature.observed + (loadings.T * np.maximum(LEAST_INFORMATION - share, 0)) @ loadings
 
 
 class Sensitivity:
@@ -34,7 +44,7 @@ class Sensitivity:
         self.probabilities = np.maximum(category_probabilities(logits, responses.top_score), 1e-12)
         column = np.full(len(parameters), -1)
         likelihood.view(column).coefficients[:] = np.arange(likelihood.terms.shape[1])
-        information = likelihood.curvature(self.at, column, scores=False).observed
+        information = _floored(likelihood.curvature(self.at, column, scores=False))
         response = np.linalg.solve(information + RIDGE * np.eye(len(information)), jacobian.T)
         numbers = likelihood.view(column)
         by_mean = likelihood.mean_regressors @ response[numbers.for_mean]

@@ -76,6 +76,7 @@ def through_items(estimands: Estimands, fits: Sequence[Maximum], tables: Sequenc
         steps = NUDGE / np.maximum(np.abs(directions).max(axis=1, keepdims=True), 1e-300)
         moved = np.array([likelihood.evaluate(nudged).gradient for nudged in at + steps * directions])
         by_parameter = (moved - likelihood.evaluate(at).gradient) / steps
+        by_parameter[:, fit.free.column >= 0] = 0  # a flagged item's parameters do not follow the shared ones
         by_item_entry = likelihood.view(by_parameter).items.reshape(len(figures), -1)
         deviations[np.ix_(table.places, figures)] = table.values @ by_item_entry.T
 
