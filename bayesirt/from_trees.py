@@ -41,7 +41,7 @@ def pool(trees: Sequence[xr.DataTree], weights: Sequence[float] | None = None) -
     Raises
     ------
     InputError
-        If a fit did not converge, or they differ in their countries or their survey design.
+        If a fit did not converge, or they differ in their countries, domain, cycle, scale or survey design.
 
     Examples
     --------

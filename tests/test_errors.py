@@ -370,3 +370,16 @@ def test_the_design_correction_leaves_every_estimate_where_the_posterior_has_it(
         uncorrected = tree["posterior_raw"][name].mean(["chain", "draw"])
         np.testing.assert_allclose(statistic(tree, name, "estimate"), uncorrected, atol=1e-6)
         np.testing.assert_allclose(tree["posterior"][name].mean(["chain", "draw"]), uncorrected, atol=1e-6)
+
+
+def test_a_barely_determined_item_or_regressor_does_not_blow_up_the_errors():
+    """In the first fit a flagged 3PLRH item has run to a step; in the second, few students have not-reached items."""
+    data = bi.simulate_pisa2018(students=16_000, countries=8).assessment()
+    fitter, first = Fitter(data, bi.Options()), {"positions": "1", "calibration": "concurrent"}
+    halved = {"model": "1PL", "dif": "rmsd:0.05", "items": "other-half", "positions": "1", "calibration": "pooled"}
+    for spec, like in (
+        (bi.Spec(model="3PLRH", missing="ignored", **first), bi.Spec(missing="ignored", **first)),
+        (bi.Spec(missing="propensity", **halved), bi.Spec(missing="ignored", **halved)),
+    ):
+        se, expected = (fitter.fit(each, "ml", 1).tree["summary"]["country_mean"][1] for each in (spec, like))
+        np.testing.assert_allclose(se, expected, rtol=0.25)

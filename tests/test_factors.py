@@ -190,6 +190,10 @@ def test_a_study_file_runs_no_code(small, frame, tmp_path):
         ({"where": {"cnt": ["AUT", "Türkiye"]}}, "no answers for NA"),
         ({"countries": ["AUT", "NA"]}, "no answers for Türkiye"),
         ({"school": False}, "changes the survey design"),
+        ({"school": "female"}, "changes the survey design"),
+        ({"where": {"female": {}}}, "is empty"),
+        ({"cycles": {"a": {}}}, "'cycles' only where the study does"),
+        ({"path": 3}, "must name a file"),
         (lambda data: data.select(countries=["AUT", "NA"]), "no answers for Türkiye"),
         (lambda data: None, "must return an Assessment"),
         (lambda data: data.background, "returned DataFrame"),
@@ -336,6 +340,8 @@ def test_fits_made_by_hand_pool_as_a_run_does(frame, small):
     pooled = bi.pool(trees)["summary"]["country_mean"].sel(statistic=["estimate", "se", "model_error"])
     np.testing.assert_allclose(pooled.T, summary[["composite", "total_se", "model_error"]], rtol=1e-6)
     assert len(bi.differences(bi.pool(trees, [1, 3]))) == 12
+    with pytest.raises(bi.InputError, match="differ in their scale"):
+        bi.pool([trees[0], bi.fit(small, NO_DIF, "ml", scale={"mean": 0, "sd": 1})])
     for other, message in ((small.select(countries=["AUT", "NA"]), "countries"), (read(frame, school=False), "design")):
         with pytest.raises(bi.InputError, match=message):
             bi.pool([trees[0], bi.fit(other, NO_DIF, "ml")])
@@ -368,6 +374,8 @@ def test_countries_and_where_reach_every_cycle(frame, tmp_path):
         ["NA", "2009"],
     ]
     assert set(data.column("female")) == {"0"}
+    narrowed = cycles | {2012: cycles[2012] | {"where": {"school": {"max": 9}}}}
+    assert set(bi.Assessment.from_cycles(narrowed, where={"female": 0}, **keys).column("female")) == {"0"}
     with pytest.raises(bi.InputError, match="No cycle has answers of AUTT"):
         bi.Assessment.from_cycles(cycles, countries=["AUTT", "Türkiye"], **keys)
     results = run(
@@ -385,7 +393,7 @@ def test_a_table_in_the_files_order_is_refused_as_a_mask(frame, small):
 def test_trends_take_factors_and_weights_and_have_components(method, tmp_path):
     twin = bi.simulate_pisa2000_2003(students=4000, countries=2, domains=["science", "reading"])
     keys = {"link": ["joint", "linear"], "hierarchical": False, "plausible_values": 3}
-    factors = {"students": {"all": {}, "girls": {"where": {"female": 1}}}}
+    factors = {"students": {"all": {}, "girls": {"where": {"female": 1}}}, "part": {"whole": {}}}
     settings = bi.TrendSettings(factors=factors, weights={"students": {"girls": 3}}, **keys)
     bi.run_trends(bi.Study(twin.assessment(), trend=settings), [method], tmp_path, workers=1)
     results = bi.open_results(tmp_path)
@@ -403,3 +411,66 @@ def test_trends_take_factors_and_weights_and_have_components(method, tmp_path):
     np.testing.assert_allclose(components["srvc"], (by_level["all"] - by_level["girls"]).abs() / 2)
     assert list(results.table("checks").get("agrees", [])) == [True, True] * (method != "ml")
     assert json.dumps("link:students") in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_other_replicate_weights_are_refused_and_a_rescaled_weight_is_not(twin):
+    replicates = twin.responses.filter(regex=twin.tables["data"]["replicate_weights"].replace("*", ".*"))
+    turned = replicates.iloc[:, ::-1].set_axis([f"other{number}" for number in range(replicates.shape[1])], axis=1)
+    data = replace(twin, responses=twin.responses.join(turned).assign(senate=twin.responses["weight"] / 7)).assessment()
+    with pytest.raises(bi.InputError, match="changes the survey design"):
+        run(data, factors={"x": {"same": {}, "other": {"replicate_weights": "other*"}}})
+    summary = run(data, factors={"x": {"same": {}, "senate": {"weight": "senate"}}}).summary()
+    np.testing.assert_allclose(summary["composite_se"], summary["reference_se"], rtol=1e-3)
+
+
+def test_coefficients_against_another_baseline_are_not_pooled(frame, tmp_path):
+    data = read(frame.assign(ses=pd.qcut(frame["escs"], 3, ["a", "b", "c"]).astype(str)))
+    levels = {
+        "all": {},
+        "not low in AUT": lambda data: data.select(students=~data.background.eval("ses == 'a' and cnt == 'AUT'")),
+    }
+    run(data, out=tmp_path, options=bi.Options(covariates="ses"), factors={"x": levels})
+    results = run(data, out=tmp_path, options=bi.Options(covariates="ses"), factors={"x": levels})
+    high = results.table("coefficients").query("term == 'ses=c'")
+    assert high["n_specs"].tolist() == [1, 2, 2] and set(high["baseline"]) == {"a"}
+    assert high["composite"].iloc[0] == high["reference"].iloc[0]
+    assert results.pooled()["summary"]["coefficient"].sel(country="AUT", statistic="estimate").isnull().all()
+
+
+def test_a_fit_left_by_an_interrupted_overwrite_is_not_reused_for_another_level(small, tmp_path, monkeypatch):
+    run(small, out=tmp_path)
+    other = read(with_credit(seed=1))
+    girls, boys = (
+        bi.Multiverse(dif="none", factors={"x": {"a": {}, "b": {"where": {"female": sex}}}}) for sex in (1, 0)
+    )
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("bayesirt.runs.runner.tidy_tables", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        bi.run(bi.Study(other, girls), ["ml"], tmp_path, overwrite=True)
+    run(other, out=tmp_path)
+    with pytest.raises(bi.InputError, match="definition of the level x=b"):
+        bi.run(bi.Study(other, boys), ["ml"], tmp_path)
+
+
+def test_functions_that_change_nothing_change_no_number(frame):
+    frame = frame.assign(stream=np.resize(["1.1", "1.10", "1.2"], len(frame)), w_b=frame["wgt"] * (1.5 + frame["Q5"]))
+    items = pd.DataFrame({"item": [f"Q{item}" for item in range(1, 8)], "domain": list("aaabbbb")})
+    data = read(frame, item_table=items, groups="stream", domain_weights={"b": "w_b"})
+    levels = {
+        "as is": {},
+        "weights": lambda data: data.with_weights(data.dataset["weight"].clip(max=1e9)),
+        "answers": lambda data: data.with_responses(data.responses.rename(columns=str.lower).iloc[:, ::-1]),
+    }
+    results = run(data, factors={"x": levels})
+    assert (results.groups()["n_specs"] == 3).all() and results.groups()["model_error"].max() < 1e-6
+
+
+def test_the_methods_paragraph_says_that_weights_vary(frame):
+    results = run(read(frame, weight=None), factors={"x": {"plain": {}, "weighted": {"weight": "wgt"}}})
+    assert "with and without student weights" in methods_paragraph(results)
+
+
+def test_text_is_refused_as_weights_or_as_a_mask(small):
+    for call in (lambda: small.with_weights("wgt"), lambda: small.select(students=small.column("cnt"))):
+        with pytest.raises(bi.InputError, match="no text"):
+            call()
+    assert list(small.select(countries="AUT").countries) == ["AUT"]

@@ -196,6 +196,9 @@ class Assessment:
         """
         settings = DataSettings(cycles={str(name): dict(table) for name, table in cycles.items()}, **keys)
         by_cycle = {name: DataSettings(**keys | table) for name, table in settings.cycles.items()}
+        # A cycle's conditions add to the study's. In their place they would give the cycles different populations.
+        for name in (name for name, table in settings.cycles.items() if "where" in table):
+            by_cycle[name] = by_cycle[name].replace(where=settings.where + by_cycle[name].where)
         if settings.cycle or not all(cycle.path for cycle in by_cycle.values()):
             raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
         read = {}
@@ -452,7 +455,7 @@ class Assessment:
             is_student &= chosen == 1
         if cycle:
             is_student &= self.dataset["cycle"].values == columns.find(str(cycle), self.cycles, "cycle")
-        if countries := [columns.find(name, self.countries, "country") for name in countries]:
+        if countries := [columns.find(name, self.countries, "country") for name in as_list(countries)]:
             is_student &= np.isin(self.countries, countries)[self.country_index]
         if items is not None:
             items = columns.match(list(as_list(items)), self.items, "item")
@@ -504,8 +507,10 @@ class Assessment:
         >>> bool((answered.responses == -2).any(axis=None))
         False
         """
-        if isinstance(responses, pd.DataFrame) and set(responses) == set(self.items):
-            responses = responses[self.items]
+        if isinstance(responses, pd.DataFrame):
+            responses = responses[
+                [columns.find(item, map(str, responses), "item in 'responses'") for item in self.items]
+            ]
         scores = np.nan_to_num(self._by_student(responses, "responses", len(self.items)), nan=NOT_GIVEN)
         if not np.isin(scores, np.arange(NOT_REACHED, TOP_SCORE + 1)).all():
             raise InputError(f"'responses' must be scores from 0 to {TOP_SCORE}, the codes -1, -2 and -3, or NaN.")
@@ -513,7 +518,7 @@ class Assessment:
         return replace(self, dataset=dataset, source=None)._without_the_uninformative()
 
     def with_weights(self, weights: ArrayLike) -> Self:
-        """Give the students other weights, in every domain. The replicate weights change in proportion.
+        """Give the students other weights. The replicate weights, and any `domain_weights`, change in proportion.
 
         Parameters
         ----------
@@ -534,16 +539,21 @@ class Assessment:
         >>> trimmed = data.with_weights(weights.clip(max=4 * weights.median()))
         """
         weight = read_weights(pd.Series(self._by_student(weights, "weights"), self.background.index, name="weights"))
-        dataset, settings = self.dataset.assign(weight=("student", weight)), self.settings.replace(domain_weights={})
-        return replace(self, dataset=dataset, settings=settings, source=None)._without_the_uninformative()
+        ratio, background = weight / self.dataset["weight"].values, self.background.copy()
+        for name in {self.column(name).name for name in self.settings.domain_weights.values()}:
+            background[name] = columns.numbers(background[name]) * ratio
+        dataset = self.dataset.assign(weight=("student", weight))
+        return replace(self, dataset=dataset, background=background, source=None)._without_the_uninformative()
 
     def _by_student(self, values: ArrayLike, name: str, *further_shape: int) -> np.ndarray:
         """Numbers in the students' order. That is not the file's, so a table in another order is refused."""
-        if isinstance(values, pd.Series | pd.DataFrame):
-            if not values.index.equals(self.background.index):
-                raise InputError(f"'{name}' must have the index of the data's `background`, in the same order.")
-            values = values.to_numpy(float, na_value=np.nan)
-        array, shape = np.asarray(values, float), (len(self.background), *further_shape)
+        if isinstance(values, pd.Series | pd.DataFrame) and not values.index.equals(self.background.index):
+            raise InputError(f"'{name}' must have the index of the data's `background`, in the same order.")
+        try:
+            array = np.asarray(values.astype(float) if isinstance(values, pd.Series | pd.DataFrame) else values, float)
+        except (ValueError, TypeError):
+            raise InputError(f"'{name}' must hold numbers, or True and False, and no text.") from None
+        shape = len(self.background), *further_shape
         if array.shape != shape:
             raise InputError(f"'{name}' must have the shape {shape}, not {array.shape}.")
         return array

@@ -3,15 +3,20 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
-from bayesirt.data.design import in_random_groups_of
+from bayesirt.data.design import random_groups
 from bayesirt.data.settings import changed_keys
 from bayesirt.errors import InputError, listing
+
+# Of the students that two sets could share, so many must be found in both.
+LEAST_MATCHED = 0.9
 
 
 def read_again(data: Assessment, changes: Iterable[Mapping[str, Any]]) -> Assessment:
@@ -19,10 +24,14 @@ def read_again(data: Assessment, changes: Iterable[Mapping[str, Any]]) -> Assess
     assert data.source
     frame, keys, selections = data.source
     for table in changes:
+        if ("path" if keys.get("cycles") else "cycles") in table:
+            raise InputError("A level can give 'cycles' only where the study does, and 'path' only where it does not.")
         keys = changed_keys(keys, table)
     if "path" in keys:
+        if not isinstance(keys["path"], str | Path):
+            raise InputError(f"'path' must name a file, not {keys['path']!r}.")
         changed = Assessment.from_file(**keys)
-    elif "cycles" in keys:
+    elif keys.get("cycles"):
         changed = Assessment.from_cycles(**keys)
     else:
         changed = Assessment.from_frame(frame, **keys)
@@ -44,9 +53,13 @@ def check_as_read(data: Assessment) -> None:
 def copy_for_function(data: Assessment) -> Assessment:
     """One that a user's function may change in place. Numbers that a text file gave are numbers, so that comparing works."""
     background = data.background.copy()
+    groups = {data.column(name).name for name in data.settings.groups}
     for name in background.select_dtypes(["str", "object"]):
         with suppress(InputError):
-            background[name] = columns.numbers(background[name])
+            numbers = pd.Series(columns.numbers(background[name]), background.index)
+            # The groups 1.1 and 1.10 are two.
+            if name not in groups or np.array_equal(columns.labels(numbers), columns.labels(background[name])):
+                background[name] = numbers
     return replace(data, dataset=data.dataset.copy(deep=True), background=background)
 
 
@@ -84,14 +97,27 @@ def _samples(data: Assessment) -> set[str]:
 
 def on_index_of(changed: Assessment, data: Assessment) -> Assessment:
     """Changed data whose deviations line up with those of `data`, as the pool's sampling error needs."""
-    if changed is data:
-        return changed
-    if changed.cycles_without_design:
-        changed = replace(changed, dataset=in_random_groups_of(changed.dataset, data.dataset))
-    is_shared = np.isin(changed.design.keys, data.design.keys)
-    if len(np.unique(changed.design.country_of_place[is_shared])) < len(changed.countries):
+    match = _same_students(changed, data)
+    here, there = changed.dataset.isel(student=match >= 0), data.dataset.isel(student=match[match >= 0])
+    is_same = int((match >= 0).sum()) >= LEAST_MATCHED * min(len(changed.background), len(data.background))
+    is_same &= all(np.array_equal(here[key], there[key]) for key in ("school", "stratum", "replicate_method"))
+    if is_same and "replicate_factor" in here and "replicate_factor" in there:
+        factors, others = here["replicate_factor"].values, there["replicate_factor"].values
+        is_same = factors.shape == others.shape and np.allclose(factors, others, atol=0.01, equal_nan=True)
+    if not is_same:
         raise InputError(
-            f"It changes the survey design: {changed.design.label}, where the study has {data.design.label}. "
-            "Every level must keep the same replicates, schools and strata."
+            "It changes the survey design, or who the students are. Every level must keep their replicates, schools and "
+            "strata. Students are matched by 'student', or without that by their row."
         )
-    return changed
+    if not changed.cycles_without_design:
+        return changed
+    groups = np.where(match >= 0, random_groups(data.dataset)[match], random_groups(changed.dataset))
+    return replace(changed, dataset=changed.dataset.assign_coords(random_group=("student", groups)))
+
+
+def _same_students(changed: Assessment, data: Assessment) -> np.ndarray:
+    """Each student's number in `data`, or -1."""
+    has_ids = changed.dataset["student_id"].values[0] and data.dataset["student_id"].values[0]
+    keys = ("cycle", "country", "school", "student_id") if has_ids else ("cycle", "country", "row")
+    wanted, known = (pd.MultiIndex.from_arrays([each.dataset[key].values for key in keys]) for each in (changed, data))
+    return known.get_indexer(wanted)

@@ -262,13 +262,3 @@ def random_groups(students: xr.Dataset) -> np.ndarray:
     for rows in labels.groupby(list(labels)).indices.values():
         groups[rows] = np.random.default_rng(0).permutation(len(rows)) % RANDOM_GROUPS
     return groups
-
-
-def in_random_groups_of(students: xr.Dataset, others: xr.Dataset) -> xr.Dataset:
-    """With each student in the random group that they have among `others`, so that both sets share one index."""
-    has_ids = bool(students["student_id"].values[0] and others["student_id"].values[0])
-    keys = ("cycle", "country", "school", "student_id" if has_ids else "row")
-    wanted, known = (pd.MultiIndex.from_arrays([dataset[key].values for key in keys]) for dataset in (students, others))
-    match = known.get_indexer(wanted)
-    groups = np.where(match >= 0, random_groups(others)[match], random_groups(students))
-    return students.assign_coords(random_group=("student", groups))

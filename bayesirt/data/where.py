@@ -24,6 +24,8 @@ def meets_conditions(background: pd.DataFrame, tables: Sequence[Mapping[str, Any
     for table in tables:
         for name, condition in table.items():
             column = background[columns.find(name, background, "column in 'where'")]
+            if isinstance(condition, Mapping | list | tuple) and not condition:
+                raise InputError(f"In 'where', the condition on '{name}' is empty.")
             if isinstance(condition, Mapping):
                 is_chosen &= _meets_comparisons(column, condition, whole=whole)
             else:

@@ -45,7 +45,8 @@ class Coefficients(Estimand):
     @cached_property
     def labels(self) -> Labels:
         country = np.repeat(np.arange(len(self._reported)), list(map(len, self._reported)))
-        return Labels(country, "term", [TermLabel(term.name) for terms in self._reported for term in terms])
+        terms = [term for of_country in self._reported for term in of_country]
+        return Labels(country, "term", [TermLabel(term.name) for term in terms], [term.baseline for term in terms])
 
     def _regressors(self, country: int) -> list[np.ndarray]:
         """X, with its intercept, and N."""

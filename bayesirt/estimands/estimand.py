@@ -16,12 +16,14 @@ from bayesirt.model.sample import Sample
 class Labels(NamedTuple):
     """Each figure's country. Figures that are not of a whole country also have an entry along a `dim`.
 
-    An entry is a named tuple, whose fields are stored beside its text.
+    An entry is a named tuple, whose fields are stored beside its text. A figure that is a contrast with a category has
+    that among the `baselines`, since a country or a level that lacks the first category takes another.
     """
 
     country: np.ndarray
     dim: str | None = None
     entries: Sequence[Any] = ()
+    baselines: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)

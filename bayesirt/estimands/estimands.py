@@ -171,17 +171,22 @@ class Estimands:
         variables: dict[str, Any] = {}
         coords: dict[str, Any] = {"country": countries}
         for member in sorted(self.members, key=lambda member: member.labels.dim is not None):
-            (country, dim, entries), figures = member.labels, values[..., self.index[member.name]]
+            (country, dim, entries, baselines), figures = member.labels, values[..., self.index[member.name]]
             attrs = {"parameter": member.parameter, "metric": member.metric.value} if described else {}
             if dim is None:
                 variables[member.name] = (*dims, "country"), figures, attrs
                 continue
             number = {entry: number for number, entry in enumerate(dict.fromkeys(entries))}
             table = np.full((*values.shape[:-1], len(countries), len(number)), np.nan, values.dtype)
-            table[..., country, [number[entry] for entry in entries]] = figures
+            column = [number[entry] for entry in entries]
+            table[..., country, column] = figures
             variables[member.name] = (*dims, "country", dim), table, attrs
             coords[dim] = np.array([str(entry) for entry in number], dtype=object)
             if described:
                 for field, labels in pd.DataFrame(list(number)).items():
                     coords[f"{dim}_{field}"] = dim, labels.astype(str).to_numpy(object)
+            if described and baselines:
+                by_country = np.full(table.shape[-2:], "", object)
+                by_country[country, column] = baselines
+                coords[f"{dim}_baseline"] = ("country", dim), by_country
         return xr.Dataset(variables, coords)

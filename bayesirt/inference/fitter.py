@@ -188,6 +188,7 @@ class Fitter:
         tree.attrs = spec.attributes | outcome.attributes(method, seed)
         tree.attrs |= {
             "calibration": problem.choices.calibration,
+            "domain": self.data.domains[0],
             "scale": self.scale.label,
             "sampling_error": self.data.design.label,
             "students": len(problem.responses.students),

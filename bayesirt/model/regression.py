@@ -49,12 +49,13 @@ class Category(NamedTuple):
 
 
 class Regressor(NamedTuple):
-    """One term of a regression: a number, the dummy of a `level`, or the indicator that its variable `is_missing`."""
+    """One term of a regression: a number, the dummy of a `level` against a `baseline`, or the indicator that it `is_missing`."""
 
     name: str
     variable: str
     use: Use
     level: str = ""
+    baseline: str = ""
     is_missing: bool = False
 
 
@@ -100,7 +101,7 @@ class Variable:
             terms = {}
             for category, members in list(categories.items())[1:]:
                 name = self.name if is_dummy else f"{self.name}={category.level_in_cycle}"
-                terms[Regressor(name, self.name, self.use, category.level)] = members
+                terms[Regressor(name, self.name, self.use, category.level, next(iter(categories)).level)] = members
         else:
             terms = {Regressor(self.name, self.name, self.use): self._filled(students, weight)}
         if missing.any():

@@ -130,8 +130,10 @@ def groups(pool: Pool) -> pd.DataFrame:
 
 def coefficients(pool: Pool) -> pd.DataFrame:
     """The latent regression's, in points for a unit of each term."""
-    columns = ["country", "term", *_BRIEF, "note"]
-    return pool.table("coefficient")[columns] if "coefficient" in pool.variables else pd.DataFrame(columns=columns)
+    columns = ["country", "term", "baseline", *_BRIEF, "note"]
+    if "coefficient" not in pool.variables:
+        return pd.DataFrame(columns=columns)
+    return pool.table("coefficient").assign(baseline=pd.Series(pool.baselines("coefficient")))[columns]
 
 
 def percentiles(pool: Pool, levels: Sequence[float]) -> pd.DataFrame:

@@ -89,6 +89,26 @@ class Pool:
         labels = pd.MultiIndex.from_product([self.entries[dim].index for dim in dims]).to_frame(index=False)
         return labels.join(self.entries[dims[-1]], on=dims[-1])
 
+    @cached_property
+    def _baselines(self) -> dict[str, pd.DataFrame]:
+        """For the figures that are contrasts with a category: that category by fit and figure, NaN where a fit has none."""
+        tables = {}
+        for name in self.variables:
+            dim = self.dims(name)[-1]
+            by_fit = {
+                number: summary[f"{dim}_baseline"].reindex({dim: self.entries[dim].index}).values.ravel()
+                for number, summary in enumerate(self._summaries)
+                if f"{dim}_baseline" in summary.coords
+            }
+            if by_fit:
+                table = pd.DataFrame.from_dict(by_fit, orient="index").reindex(range(len(self.fits)))
+                tables[name] = table.mask(table == "")
+        return tables
+
+    def baselines(self, name: str) -> np.ndarray:
+        """Each figure's: that of the first fit which has one. A fit with another estimates something else, and lacks it."""
+        return self._baselines[name].bfill().iloc[0].fillna("").to_numpy()
+
     def values(self, group: str, name: str) -> list[np.ndarray]:
         """Each fit's values with the figures along the last axis. What a fit lacks is NaN."""
         dims, by_fit = self.dims(name), []
@@ -102,6 +122,9 @@ class Pool:
                 variable = dataset[name].reindex({dims[1]: self.entries[dims[1]].index}).variable
             # One memory layout, so that fresh and stored fits sum in the same order.
             by_fit.append(np.ascontiguousarray(variable.values).reshape(-1, figures))
+        if name in self._baselines:
+            is_other = self._baselines[name].notna() & (self._baselines[name] != self.baselines(name))
+            by_fit = [np.where(mask, np.nan, values) for mask, values in zip(is_other.to_numpy(), by_fit, strict=True)]
         return by_fit
 
     @cached_property

@@ -63,6 +63,11 @@ def pool_of_fits(trees: Sequence[xr.DataTree], weights: Sequence[float] | None) 
         raise InputError(f"Fit number {listing(unconverged)} did not converge, so it cannot be pooled.")
     if len({tuple(tree.dataset["country"].values) for tree in trees}) > 1:
         raise InputError("These fits differ in their countries, so their scales do too. They cannot be pooled.")
+    for kind in ("domain", "scale"):
+        if len(kinds := dict.fromkeys(tree.attrs.get(kind) for tree in trees)) > 1:
+            raise InputError(
+                f"These fits differ in their {kind}, so they cannot be pooled: {' against '.join(map(repr, kinds))}."
+            )
     if not all("replicate_key" in tree["deviations"].coords for tree in trees):
         raise InputError("Fits that version 0.2.0 made do not record their sample. Fit them again to pool them.")
     keys = [tree["deviations"].coords["replicate_key"].to_numpy() for tree in trees]

@@ -39,9 +39,9 @@ def _multiverse(results: Results) -> str:
 
 def _trend(results: TrendResults) -> str:
     settings = results.manifest["settings"]
-    plan, trends = results.plan, dict.fromkeys(results.trends().get("trend", ()))
+    plan, trends = results.plan, ", ".join(dict.fromkeys(results.trends().get("trend", ())))
     sentences = [
-        f"We estimated trends ({', '.join(trends)}) after Gebhardt and Adams (2007), under the {settings['model']} "
+        f"We estimated trends{f' ({trends})' if trends else ''} after Gebhardt and Adams (2007), under the {settings['model']} "
         f"with missing answers scored as '{settings['missing']}'."
     ]
     if settings["covariates"]:
@@ -57,7 +57,7 @@ def _weighting(results: RunResults) -> str:
     design = results.manifest.get("design")
     if design is None:  # folders of earlier versions do not record it
         return ""
-    if len(results.plan.levels.get("weighting", ())) > 1:
+    if design.get("weighting_varies"):
         return ", with and without student weights"
     if not design["with_weights"]:
         return ", without student weights"

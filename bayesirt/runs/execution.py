@@ -74,6 +74,9 @@ class Run:
             self._fit_store = self.store.replacement
             if self.how.overwrite:
                 self._fit_store.discard()
+            elif self._fit_store.holds(identity):
+                # Its fits of levels that this run lacks move in too, so what defined them must stay on record.
+                self.manifest["identity"] = self._fit_store.manifest()["identity"] | identity
             self._fit_store.write_manifest(self.manifest)
             yield {}
 

@@ -131,6 +131,10 @@ class Preparation(ABC):
         unscalable = [country for part in parts for country in unscalable_countries(parts[part], part)]
         if not prepared.description:
             prepared.left_out, prepared.description = unscalable, _description(data)
+        design = prepared.description["design"]
+        design["weighting_varies"] = (
+            design.get("weighting_varies") or data.cycles_with_weights != design["with_weights"]
+        )
         left_out = {(country, part) for country, part, _ in prepared.left_out}
         for country, part, fault in unscalable:
             if (country, part) not in left_out:

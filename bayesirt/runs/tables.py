@@ -1,6 +1,6 @@
 """What the tables of every run share: their keys, the diagnostics, and the check of approximations against NUTS."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,8 @@ def tidy_tables(analysis: Analysis, fits: Fits) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def with_keys(table: pd.DataFrame, method: str, part: Part, **first: str) -> pd.DataFrame:
-    keys = {"method": method, **part._asdict(), **first}
+def with_keys(table: pd.DataFrame, method: str, part: Part, first: Mapping[str, str] | None = None) -> pd.DataFrame:
+    keys = {"method": method, **part._asdict(), **(first or {})}
     table = table.reset_index(drop=True)
     return pd.DataFrame(keys, table.index).join(table)
 
@@ -83,7 +83,7 @@ def _diagnostics(plan: Plan, fits: Fits) -> pd.DataFrame:
         if plan.kind == "trend":
             row["estimands"] = _ESTIMANDS_OF_TRENDS[key.target]
         key_rows.append(row | {"role": "fit" if key.method in plan.methods else "check"})
-        hidden = {"method", "seed", "scale", "sampling_error", *key.spec.attributes}
+        hidden = {"method", "domain", "seed", "scale", "sampling_error", *key.spec.attributes}
         outcome_rows.append({name: value for name, value in fits[key].attrs.items() if name not in hidden})
     outcomes = pd.DataFrame(outcome_rows).astype({"converged": bool})
     # NetCDF does not keep the order of attributes, so the columns are put in one.

@@ -36,7 +36,7 @@ def trend_tables(plan: Plan, fits: Fits) -> dict[str, list[pd.DataFrame]]:
             pieces[name].append(with_keys(group.to_dataset().to_dataframe(), "ml", part))
         for method in plan.methods:
             for name, table, first in _tables_of_method(plan, fits, method, part):
-                pieces[name].append(with_keys(table, method, part, **first))
+                pieces[name].append(with_keys(table, method, part, first))
     difficulty = _with_original_less_marginal(stacked(pieces["link_difficulty"]), stacked(pieces["trends"]))
     return pieces | {"link_difficulty": [difficulty]}
 

@@ -136,7 +136,8 @@ def _positions(name: str, last: int) -> Level:
 
 
 def _unweighted(data: Assessment) -> Assessment:
-    return data.with_weights(np.ones(data.dataset.sizes["student"]))
+    in_all_domains = replace(data, settings=data.settings.replace(domain_weights={}))
+    return in_all_domains.with_weights(np.ones(data.dataset.sizes["student"]))
 
 
 def _by_name(*factors: Factor) -> dict[str, Factor]:
