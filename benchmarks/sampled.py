@@ -43,9 +43,11 @@ def compared(study: bi.Study, folder: str) -> pd.DataFrame:
     both = (
         pd.DataFrame({"whole": whole, "sampled": sampled}).rename_axis([*tables[0].index.names, "kind"]).reset_index()
     )
+    both = both.merge(tables[1]["fraction_error"].reset_index())
     both = both[both["component"].isin(["total", *study.multiverse.levels])]
     gap = (both["sampled"] - both["whole"]).abs()
-    return both.assign(gap=gap, within=gap <= np.maximum(MOST_SHARE * both["whole"], MOST_POINTS))
+    within = gap <= np.maximum(MOST_SHARE * both["whole"], MOST_POINTS)
+    return both.assign(gap=gap, within=within, covered=gap <= 2 * both["fraction_error"])
 
 
 if __name__ == "__main__":
@@ -54,9 +56,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             rows = compared(make(f"{scratch}/data"), f"{scratch}/results")
         print(rows.query("country == 'all'").round(3).to_string(index=False))
-        by_country = rows.query("country != 'all'").groupby("kind")
-        print(
-            "By country:",
-            by_country.agg(count=("gap", "size"), within=("within", "sum"), largest=("gap", "max")),
-            sep="\n",
-        )
+        by_kind = rows.assign(of=np.where(rows["country"] == "all", "average", "countries")).groupby(["of", "kind"])
+        print(by_kind.agg({"kind": "size", "within": "sum", "covered": "sum", "gap": "max"}))

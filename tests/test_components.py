@@ -100,6 +100,24 @@ def test_a_sample_gives_the_whole_grids_main_components(seed):
     assert (np.abs(found - whole)[names] <= np.maximum(0.1 * whole[names], 0.1)).all()
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_fraction_error_covers_what_erratic_specifications_do_to_a_sample(seed):
+    (multiverse, cells), (_, sampled), rng = wide(), wide(sample=300), np.random.default_rng(seed)
+    erratic = (cells["f0"] == "1") & (cells["f1"] == "1")
+    estimate = 2.0 * (cells["f7"] == "1") + erratic * rng.normal(0, 20, len(cells))
+    of_sample = sampled.merge(cells.assign(estimate=estimate))["estimate"].to_numpy()
+    levels = {name: multiverse.levels[name] for name in cells}
+    gap = (roots(levels, sampled, of_sample, is_sample=True) - roots(levels, cells, estimate)).abs()
+    errors = [
+        Decomposition(levels, sampled.to_dict("records"), np.ones(300, bool), is_sample=is_sample)
+        .fraction_variances(of_sample[:, None])[:, 0] ** 0.5
+        for is_sample in (True, False)
+    ]  # fmt: skip
+    in_errors = gap / errors[0]
+    assert gap.max() > 0.5 and in_errors.max() < 3 and 0.3 < in_errors.mean() < 1
+    assert (errors[1] == 0).all()
+
+
 def test_a_small_sample_gives_main_effects_and_no_interactions():
     multiverse, cells = wide(sample=40)
     found = roots({name: multiverse.levels[name] for name in cells}, cells, 2.0 * (cells["f7"] == "1"), is_sample=True)

@@ -32,12 +32,13 @@ class Decomposition:
         *,
         is_sample: bool = False,
     ) -> None:
-        self.n_filled = int((~fitted).sum())
+        self.n_filled, self._is_sample = int((~fitted).sum()), is_sample
         contrasts = _contrasts(levels, planned)
         self.names = ["total", *(":".join(factors) for factors in contrasts)]
         design = np.hstack([np.ones((len(planned), 1)), *contrasts.values()])
         # The component of each column, by its number among the names. The intercept has the total's.
         self._component = np.repeat(np.arange(len(self.names)), [1, *(block.shape[1] for block in contrasts.values())])
+        self._belongs = self._component == np.arange(len(self.names))[:, None]
         is_main = np.array([0, *map(len, contrasts)])[self._component] < 2
         main, interactions = design[fitted][:, is_main], design[fitted][:, ~is_main]
         if is_sample and fitted.sum() < FITS_A_COEFFICIENT * design.shape[1]:
@@ -55,7 +56,7 @@ class Decomposition:
         open_interactions = np.eye(interactions.shape[1]) - interaction_solver @ beyond_main
         self.is_determined = self._determined(list(contrasts), is_main, open_main, open_interactions)
         can_be_filled = ~fitted & (np.abs(design[:, is_main] @ open_main).max(axis=1) < _ZERO)
-        self._filling = design[can_be_filled]
+        self._fitted, self._filling = design[fitted], design[can_be_filled]
 
     def _determined(
         self, effects: list[tuple[str, ...]], is_main: np.ndarray, open_main: np.ndarray, open_interactions: np.ndarray
@@ -76,10 +77,25 @@ class Decomposition:
     def variances(self, values: np.ndarray) -> np.ndarray:
         """Each component's, for each column of `values` by fit. The total is over the planned combinations."""
         coefficients = self._solver @ values
-        belongs = self._component == np.arange(len(self.names))[:, None]
-        variances = belongs @ coefficients**2
+        variances = self._belongs @ coefficients**2
         variances[0] = np.vstack([values, self._filling @ coefficients]).var(axis=0)
         return np.where(self.is_determined[:, None], variances, np.nan)
+
+    def fraction_variances(self, values: np.ndarray) -> np.ndarray:
+        """The mean squared error that fitting only a sample leaves in the root of each of the `variances`.
+
+        A root is the length of its coefficients, so it errs by no more than the length of their errors. Those come
+        from what the regression leaves unexplained, as if the sample were random: White's (1980) variance, as HC2.
+        """
+        residuals = values - self._fitted @ (self._solver @ values)
+        leverage = np.einsum("fc,cf->f", self._fitted, self._solver)
+        residuals /= np.sqrt(np.maximum(1 - leverage, _ZERO))[:, None]
+        errors = self._belongs @ self._solver**2 @ residuals**2
+        # The total is a mean of squares. The part of them that depends on the residuals is what a sample can miss.
+        centred = values - values.mean(axis=0)
+        missed = centred**2 - (centred - residuals) ** 2
+        errors[0] = missed.var(axis=0) / len(values) / np.maximum(4 * centred.var(axis=0), _ZERO)
+        return np.where(self.is_determined[:, None], errors * self._is_sample, np.nan)
 
 
 def _contrasts(
@@ -110,6 +126,7 @@ def variance_components(decomposition: Decomposition, pool: Pool, name: str) -> 
     countries, empty = list(pool.countries), pool.empty(name)
     estimate = np.where(np.isin(empty, SET_BY_SCALE), np.nan, pool.statistic(name, "estimate"))
     raw, by_fit = decomposition.variances(estimate), pool.deviations(name)
+    of_fraction = decomposition.fraction_variances(estimate)
     # A component of the deviations, summed over the index, is what sampling alone adds to that of the estimates.
     chance = np.zeros_like(raw)
     for figure in np.flatnonzero(np.isfinite(estimate).all(axis=0)):
@@ -123,6 +140,7 @@ def variance_components(decomposition: Decomposition, pool: Pool, name: str) -> 
         columns = {
             "srvc": _roots(raw[:, figures]),
             "srvc_net": _roots(raw[:, figures] - chance[:, figures]),
+            "fraction_error": _roots(of_fraction[:, figures]),
             "n_filled": decomposition.n_filled,
             "note": np.where(decomposition.is_determined, notes[:, None], UNDETERMINED).ravel(),
         }

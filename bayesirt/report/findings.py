@@ -59,6 +59,11 @@ def model_error_findings(summary: pd.DataFrame, components: pd.DataFrame) -> lis
         if len(sensitive)
         else "Model error is below sampling error for every country."
     )
+    if average["fraction_error"].max() > 0:
+        sentences.append(
+            "The specifications are a sample, which leaves the components an error of up to "
+            f"{average['fraction_error'].max():.2f} points."
+        )
     if average["n_filled"].max():
         sentences.append(
             f"For the variance components, the two-way fit filled in {average['n_filled'].max()} failed specification(s)."
