@@ -84,7 +84,7 @@ def score_items(
         is_filled = ~is_empty & (scores != NOT_GIVEN)
         scores[is_empty] -= _EMPTY_SHIFT
         for key in ("country", "booklet"):
-            sample, names = pd.factorize(students["cycle"].values + "\t" + students[key].values)
+            sample, names = pd.MultiIndex.from_arrays([students["cycle"].values, students[key].values]).factorize()
             is_empty_throughout = items_seen(sample, is_filled, len(names)) == 0
             scores[is_empty_throughout[sample]] = NOT_GIVEN
     return scores

@@ -103,15 +103,19 @@ def _draw_abilities(
                 ability[student, row] = work[row]
 
 
+def _rows_where(mask: np.ndarray) -> slice | np.ndarray:
+    """As a slice where they are neighbours, as a cycle's students are, so that no step of the sampler copies them."""
+    rows = np.flatnonzero(mask)
+    return slice(rows[0], rows[-1] + 1) if len(rows) and np.ptp(rows) + 1 == len(rows) else rows
+
+
 class _Level:
     """A weighted multivariate regression with one residual covariance for each stratum, and weak priors."""
 
     def __init__(self, terms: np.ndarray, acts: np.ndarray, weight: np.ndarray, stratum: np.ndarray) -> None:
         domains, self.acts = acts.shape[1], np.flatnonzero(acts)
         self.terms, self.weight = terms, weight / weight.mean()
-        self.strata: list = (
-            [np.flatnonzero(stratum == number) for number in range(stratum.max() + 1)] if stratum.any() else [np.s_[:]]
-        )
+        self.strata = [_rows_where(stratum == number) for number in range(stratum.max() + 1)]
         self.weighted = [terms[rows].T * self.weight[rows] for rows in self.strata]
         term, self.domain = np.nonzero(acts)
         grams = np.array([weighted @ terms[rows] for weighted, rows in zip(self.weighted, self.strata, strict=True)])
@@ -183,8 +187,6 @@ def impute(
     patience = 1 if (site_precision > 0).mean() > 0.9 else 3
 
     def times_precision(values: np.ndarray) -> np.ndarray:
-        if len(within.strata) == 1:
-            return values @ within.precisions[0]
         result = np.empty_like(values)
         for rows, precision in zip(within.strata, within.precisions, strict=True):
             result[rows] = values[rows] @ precision

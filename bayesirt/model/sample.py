@@ -52,10 +52,6 @@ class Sample:
             start += layout.size
         return index
 
-    @property
-    def coefficient_count(self) -> int:
-        return int(self.coefficient_index[-1].coefficients[-1]) + 1
-
     def predictions(self, coefficients: np.ndarray, country: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of each of a country's students' ability, given the regressors."""
         regression, index = self.regressions[country], self.coefficient_index[country]

@@ -151,10 +151,13 @@ class TrendAnalysis(Analysis):
 
     def order(self, key: Key) -> tuple[Any, ...]:
         """A task holds the fits that share their item parameters: by ML, or by all Bayesian methods."""
-        spec, part = key.spec, Part() if self._together(key) else key.part
+        spec, reference, part = key.spec, self.plan.reference, Part() if self._together(key) else key.part
         items = spec.variant, spec.parameters, spec.link, spec.items
         alone = key.method if spec.parameters == "hierarchical" else ""
-        return spec.parameters != "hierarchical", key.target is Target.FACTS, key.method != "ml", *items, part, alone
+        # The Bayesian task of the reference's items holds the check against NUTS, and takes longest.
+        has_check = key.method != "ml" and spec.replace(adjustment=reference.adjustment) == reference
+        is_quick = not has_check, spec.parameters != "hierarchical", key.target is Target.FACTS
+        return *is_quick, key.method != "ml", *items, part, alone
 
     def fitter_serves(self, key: Key) -> object:
         return self.order(key)

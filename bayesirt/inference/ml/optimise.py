@@ -145,6 +145,8 @@ def maximise(
             converged = is_peak or not search.leave_saddle(curvature, inside)
         if converged:
             break
+    # The records' posteriors have served the curvature, and would be most of what a kept fit holds.
+    at = at._replace(sums=at.sums._replace(posterior=np.empty((0, 0))))
     return Maximum(search.likelihood, free, at, curvature, inverse, ~inside, converged)
 
 

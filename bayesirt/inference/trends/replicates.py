@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesirt.errors import FitError, listing
+from bayesirt.inference.errors.deviations import Deviations
 from bayesirt.inference.ml.calibration import Calibration, score_deviations
 from bayesirt.inference.ml.optimise import FreeParameters, maximise
 from bayesirt.likelihood.logits import SLOPE
@@ -19,13 +20,13 @@ REPLICATE_STEP = 1e-4
 class Untied(NamedTuple):
     """The likelihood about its maximum, with every `active` entry of its vector as a separate parameter.
 
-    `score_deviations` are on the design's index, and `tie` sums entries into the calibration's free parameters.
+    `tie` sums entries into the calibration's free parameters.
     """
 
     active: np.ndarray
     information: np.ndarray
     gradient: np.ndarray
-    score_deviations: np.ndarray
+    score_deviations: Deviations
     tie: np.ndarray
 
 
@@ -59,16 +60,18 @@ class CycleCalibration:
         at = likelihood.evaluate(fit.at.parameters, by_record=True)
         information, _, scores = likelihood.curvature(at, np.where(active, np.cumsum(active) - 1, -1))
         tie = fit.laid_out(np.eye(len(fit.inverse)))[active]
-        return Untied(active, information, at.gradient[active], score_deviations(self.calibration.sample, scores), tie)
+        on_index = score_deviations(self.calibration.sample, scores)
+        places = np.flatnonzero(on_index.any(axis=1))
+        return Untied(active, information, at.gradient[active], Deviations(places, on_index[places]), tie)
 
     def replicated(self, places: np.ndarray, anchors: np.ndarray | None = None) -> Replicated:
-        """By one Newton step at each of some `places` of the design's index. `anchors` are replicated likewise."""
-        fit, untied = self.calibration.fit, self._untied
+        """By one Newton step at each of its countries' `places` on the design's index. `anchors` are replicated likewise."""
+        fit, untied, deviations = self.calibration.fit, self._untied, self._untied.score_deviations
         anchors_change = np.zeros((1 + len(places), fit.likelihood.vector.size))
         if anchors is not None:
             fit.likelihood.view(anchors_change).items[:] = np.nan_to_num(anchors - anchors[0])
         score = -anchors_change[:, untied.active] @ untied.information
-        score[1:] += REPLICATE_STEP * untied.score_deviations[places]
+        score[1 + np.searchsorted(places, deviations.places)] += REPLICATE_STEP * deviations.values
         newton_step = score @ untied.tie @ fit.laid_out(fit.inverse).T
         moved = fit.likelihood.view(fit.at.parameters + anchors_change + newton_step)
         table = np.where(self.seen[:, None], moved.items, np.nan)
@@ -95,7 +98,8 @@ class CycleCalibration:
         score, and v by -H_vv^-1 H_vu times that. This is close to the refit only if no slope moves.
         """
         fit, untied = self.calibration.fit, self._untied
-        cross, tied_deviations = untied.information @ untied.tie, untied.score_deviations @ untied.tie
+        untied_deviations = untied.score_deviations.values
+        cross, tied_deviations = untied.information @ untied.tie, untied_deviations @ untied.tie
         by_free = fit.laid_out(np.eye(len(fit.inverse))).T @ figures.T
         values, noise = [], np.zeros((len(figures),) * 2)
         for columns in groups:
@@ -106,7 +110,7 @@ class CycleCalibration:
             information = untied.information[np.ix_(loose, loose)] - follows @ cross[loose].T
             response = -np.linalg.pinv(information, rcond=1e-8) @ follows @ by_free
             values.append(figures @ fit.at.parameters + untied.gradient[loose] @ response)
-            deviations = (untied.score_deviations[:, loose] - tied_deviations @ follows.T) @ response
+            deviations = (untied_deviations[:, loose] - tied_deviations @ follows.T) @ response
             noise += deviations.T @ deviations
         return np.array(values), noise
 
