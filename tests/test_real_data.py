@@ -1,6 +1,9 @@
 """Against results from R's sirt and TAM on the OECD's PISA data."""
 
+import runpy
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -108,3 +111,16 @@ def test_turkeys_gap_has_the_joint_design_error(turkey):
     )
     # The official SE of 4.7 is on a scale on which Turkey's SD is 91; here it is 100.
     assert gap["reference_se"].item() * 0.91 == pytest.approx(4.7, rel=0.12)
+
+
+def test_the_turkish_trend_script_runs(monkeypatch):
+    """Its multiverse has both adjustments, and it reads one pooled row a domain."""
+    study = DATA / "pisa-turkey-trend" / "study.toml"
+    if not study.is_file():
+        pytest.skip("the real data set pisa-turkey-trend is not here")
+    monkeypatch.setattr(sys, "argv", ["", str(study)])
+    script = runpy.run_path(Path(__file__).parents[1] / "analyses" / "turkey_2009_2012.py")
+    for domain in ("reading", "science"):
+        assert script["marginal"]["the full procedure"][domain] == pytest.approx(
+            script["official"][domain]["official"], abs=2
+        )

@@ -160,7 +160,8 @@ def test_the_papers_multiverse_under_the_2pl(tmp_path):
     results = bi.run_trends(tmp_path, ["ml"], workers=1)
     means = results.estimates().query("parameter == 'mean'")
     assert len(means) == 16 and (abs(means["estimate"] - 30) < 3 * means["total_se"]).all()
-    summary = results.summary().query("parameter == 'mean'").set_index("adjustment")
+    summary = pd.concat([results.summary(), results.summary("conditional")])
+    summary = summary.query("parameter == 'mean'").set_index("adjustment")
     assert list(summary.index) == ["marginal", "conditional"] and list(summary["n_specs"]) == [8, 8]
     np.testing.assert_allclose(summary["composite"], means.groupby("adjustment")["estimate"].mean()[summary.index])
     for adjustment in (None, "conditional"):

@@ -71,9 +71,15 @@ class TrendResults(RunResults):
         """Every cell of the multiverse, with trends in SDs and gaps and the smoothed trend."""
         return self.table("trend_estimates")
 
-    def summary(self) -> pd.DataFrame:
-        """Each trend pooled over the multiverse, marginal and conditional ones apart."""
-        return self.table("trend_summary")
+    def summary(self, adjustment: str | None = None) -> pd.DataFrame:
+        """Each trend pooled over the multiverse. Of a run with both, the `marginal` (default) or `conditional` cells."""
+        table = self.table("trend_summary")
+        # Folders of 0.2.0 have one pool of both.
+        adjustments = self.plan.levels["adjustment"] if "adjustment" in table else ()
+        if adjustment is None and len(adjustments) < 2:
+            return table
+        adjustment = find(adjustment or "marginal", adjustments, "adjustment of this run")
+        return table[table["adjustment"] == adjustment].reset_index(drop=True)
 
     def link_correlations(self) -> pd.DataFrame:
         """Over countries, the correlation of the link items' relative difficulty with original less marginal."""
