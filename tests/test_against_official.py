@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import bayesirt as bi
 from analyses import against_official
 from benchmarks.common import DATA
 
@@ -25,6 +26,16 @@ def test_a_matched_means_se_is_like_the_official_one(name, count, tmp_path):
     means = table[(table["figure"] == "mean") & table["country"].isin(study.data.countries)]
     assert len(means) == count
     np.testing.assert_allclose(means["se"], means["official_se"], rtol=0.15)
+
+
+@pytest.mark.parametrize("name", ["albania", "armenia"])
+def test_the_mode_is_found_where_guessing_leaves_the_likelihood_not_concave(name, tmp_path):
+    study, _ = against_official.load(present(name), DATA, tmp_path)
+    data, reference, scale = study.data.select("science"), study.multiverse.reference, {"match": "?SSSCI0?"}
+    assert reference.model == "by-item"
+    bayesian, ml = (bi.groups(bi.fit(data, reference, method, scale=scale)) for method in ("laplace", "ml"))
+    np.testing.assert_allclose(bayesian["estimate"], ml["estimate"], atol=ml["se"].min())
+    np.testing.assert_allclose(bayesian["se"], ml["se"], rtol=0.2)
 
 
 @pytest.mark.parametrize(

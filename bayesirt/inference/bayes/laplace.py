@@ -146,6 +146,20 @@ class Laplace:
             self.log_scales = self.log_scales + taken
             self.sites = self._sites_at(self.log_scales)
 
+    def is_peak(self, observed: list[np.ndarray]) -> bool:
+        """Whether the countries' observed information curves down at the present scales. If so, it is kept.
+
+        Where a likelihood is not concave, as in guessing, a wider scale brings the curvature near singular, and the
+        approximate marginal then grows without limit. The scales come from a safer curvature, but this one certifies.
+        """
+        information = self.arrow(observed)
+        try:
+            self.root = information.root(self.sites.precision)
+        except np.linalg.LinAlgError:
+            return False
+        self.information = information
+        return True
+
     def _sites_at(self, log_scales: np.ndarray) -> Sites:
         log_sd = self.coordinates.log_sd(log_scales)
         return self.sites.updated(log_sd, self.centred_effects, self.variance, self.coordinates.heavy_tailed)
@@ -190,7 +204,7 @@ def find_mode(coordinates: Coordinates) -> Laplace:
         else:
             raise FitError("The posterior's curvature could not be found.")
         moved = np.abs(fit.centred_effects - effects)
-        if blend == 0 and (moved < LAST_STEP * np.sqrt(fit.variance)).all():
+        if (moved < LAST_STEP * np.sqrt(fit.variance)).all() and (blend == 0 or fit.is_peak(list(observed))):
             fit.converged = True
             break
     return fit
