@@ -59,7 +59,7 @@ def model_error_findings(summary: pd.DataFrame, components: pd.DataFrame) -> lis
         if len(sensitive)
         else "Model error is below sampling error for every country."
     )
-    if average["fraction_error"].max() > 0:
+    if "fraction_error" in average and average["fraction_error"].max() > 0:
         sentences.append(
             "The specifications are a sample, which leaves the components an error of up to "
             f"{average['fraction_error'].max():.2f} points."

@@ -100,10 +100,15 @@ DERIVED = {
     "compare": ["se_ratio"],
     "significance": ["z_without_link_error", "p_without_link_error", "level_without_link_error"],
 }
+# Errors from sampling specifications, and not students. `benchmarks.sampled` sets them beside the whole grid.
+OF_THE_FRACTION = {"variance_components": ["fraction_error"]}
 
 
 def unlisted(name: str, columns: list[str]) -> list[str]:
     """A table's error columns that the audit does not know."""
     known = {error for claim in CLAIMS if claim.table == name for error in claim.errors}
-    known |= {column for table, column in SIZES if table == name} | set(DERIVED.get(name, ()))
+    known |= {column for table, column in SIZES if table == name} | {
+        *DERIVED.get(name, ()),
+        *OF_THE_FRACTION.get(name, ()),
+    }
     return [column for column in columns if ERROR_COLUMN.search(column) and column not in known]
