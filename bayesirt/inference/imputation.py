@@ -75,6 +75,7 @@ def _draw_abilities(
     """One Metropolis step a student, proposing from the prior times the normal approximation of the answers.
 
     `pulled` is the prior's precision times its mean. `surplus` is the log likelihood less its approximation.
+    `root` is the Cholesky factor of the proposal's precision, with reciprocals on its diagonal: divisions are slow.
     """
     domains = ability.shape[1]
     root, work = np.empty((domains, domains)), np.empty(domains)
@@ -84,18 +85,20 @@ def _draw_abilities(
                 value = precisions[stratum[student], row, column] + (site[student, row] if row == column else 0.0)
                 for inner in range(column):
                     value -= root[row, inner] * root[column, inner]
-                root[row, column] = math.sqrt(value) if row == column else value / root[column, column]
+                root[row, column] = 1 / math.sqrt(value) if row == column else value * root[column, column]
             value = pulled[student, row] + shift[student, row]
             for inner in range(row):
                 value -= root[row, inner] * work[inner]
-            work[row] = value / root[row, row]
+            work[row] = value * root[row, row]
         proposed = 0.0
         for row in range(domains - 1, -1, -1):
             value = work[row] + noise[student, row]
             for inner in range(row + 1, domains):
                 value -= root[inner, row] * work[inner]
-            work[row] = value = value / root[row, row]
-            proposed += _interpolate(logs, row, student, (value - grids[row, 0]) / grids[row, 1], int(grids[row, 2]))
+            work[row] = value = value * root[row, row]
+            if site[student, row] == 0 and shift[student, row] == 0:
+                continue  # no answers in this domain
+            proposed += _interpolate(logs, row, student, (value - grids[row, 0]) * grids[row, 1], int(grids[row, 2]))
             proposed += (site[student, row] * value / 2 - shift[student, row]) * value
         if proposed - surplus[student] > -thresholds[student]:
             surplus[student] = proposed
@@ -116,9 +119,8 @@ class _Level:
         domains, self.acts = acts.shape[1], np.flatnonzero(acts)
         self.terms, self.weight = terms, weight / weight.mean()
         self.strata = [_rows_where(stratum == number) for number in range(stratum.max() + 1)]
-        self.weighted = [terms[rows].T * self.weight[rows] for rows in self.strata]
         term, self.domain = np.nonzero(acts)
-        grams = np.array([weighted @ terms[rows] for weighted, rows in zip(self.weighted, self.strata, strict=True)])
+        grams = np.array([terms[rows].T * self.weight[rows] @ terms[rows] for rows in self.strata])
         self.grams, self.prior = grams[:, term[:, None], term], np.eye(len(term)) / 25
         self.precisions = np.array([np.eye(domains) * 2] * len(self.strata))
         self.predicted, self.below = np.zeros((len(terms), domains)), np.tri(domains, k=-1)
@@ -128,8 +130,8 @@ class _Level:
         if size:
             information = (self.grams * self.precisions[:, self.domain[:, None], self.domain]).sum(axis=0) + self.prior
             pulled = sum(
-                weighted @ outcome[rows] @ precision
-                for weighted, rows, precision in zip(self.weighted, self.strata, self.precisions, strict=True)
+                self.terms[rows].T @ (self.weight[rows, None] * outcome[rows]) @ precision
+                for rows, precision in zip(self.strata, self.precisions, strict=True)
             )
             root, coefficients = np.linalg.cholesky(information), np.zeros(size)
             drawn = np.ravel(pulled)[self.acts] + root @ rng.standard_normal(len(root))
@@ -162,7 +164,8 @@ def impute(
     Each `stratum` of students has a separate residual covariance.
     """
     students, domains = len(weight), len(evidence)
-    grids = np.array([(domain.nodes[0], domain.nodes[1] - domain.nodes[0], len(domain.nodes)) for domain in evidence])
+    # Each grid's first node, its nodes to a unit of ability, and their number.
+    grids = np.array([(nodes[0], 1 / (nodes[1] - nodes[0]), len(nodes)) for nodes, *_ in evidence])
     logs = np.zeros((domains, students, int(grids[:, 2].max())))
     for target, domain in zip(logs, evidence, strict=True):
         target[:, : len(domain.nodes)] = domain.log_likelihood
