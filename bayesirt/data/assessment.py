@@ -16,17 +16,15 @@ from numpy.typing import ArrayLike
 from bayesirt.data import columns
 from bayesirt.data.cycle_order import order_of_cycles
 from bayesirt.data.design import Design, survey_design
-from bayesirt.data.evident import evident_design
-from bayesirt.data.items import first_item_names
-from bayesirt.data.joining import join_cycles
-from bayesirt.data.links import items_seen, unlinked
-from bayesirt.data.reading import fixed_order, notes_on_words_taken_as_missing, read_dataset, with_categories
+from bayesirt.data.informative import informative_part
+from bayesirt.data.links import items_seen
+from bayesirt.data.loading import load_cycles, load_file, load_table
+from bayesirt.data.reading import fixed_order
 from bayesirt.data.reliability import ScoreStatistics, score_statistics
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED, TOP_SCORE
-from bayesirt.data.settings import DESIGN_KEYS, DataSettings, as_list
+from bayesirt.data.settings import DataSettings, as_list
 from bayesirt.data.students import read_weights
 from bayesirt.data.tables import read_table
-from bayesirt.data.where import meets_conditions
 from bayesirt.errors import InputError, listing
 from bayesirt.limits import check_limit
 from bayesirt.signatures import with_keywords
@@ -149,7 +147,7 @@ class Assessment:
         >>> data.column("female").unique().tolist()
         [1]
         """
-        data = cls._read(read_table(frame, ()), DataSettings(**keys))
+        data = load_table(cls, read_table(frame, ()), DataSettings(**keys))
         return replace(data, source=Source(frame.copy(deep=False), keys))
 
     @classmethod
@@ -171,7 +169,7 @@ class Assessment:
         >>> import bayesirt as bi
         >>> data = bi.Assessment.from_file("responses.csv", country="cnt", items="R*")  # doctest: +SKIP
         """
-        data = cls._from_file(DataSettings(path=Path(path), **keys))
+        data = load_file(cls, DataSettings(path=Path(path), **keys))
         return replace(data, source=Source(None, keys | {"path": path}))
 
     @classmethod
@@ -194,133 +192,18 @@ class Assessment:
         >>> files = {2009: {"path": "2009.csv"}, 2012: {"path": "2012.sav", "country": "CNT"}}
         >>> data = bi.Assessment.from_cycles(files, country="cnt", items="R*")  # doctest: +SKIP
         """
-        settings = DataSettings(cycles={str(name): dict(table) for name, table in cycles.items()}, **keys)
-        by_cycle = {name: DataSettings(**keys | table) for name, table in settings.cycles.items()}
-        # A cycle's conditions add to the study's. In their place they would give the cycles different populations.
-        for name in (name for name, table in settings.cycles.items() if "where" in table):
-            by_cycle[name] = by_cycle[name].replace(where=settings.where + by_cycle[name].where)
-        if settings.cycle or not all(cycle.path for cycle in by_cycle.values()):
-            raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
-        read = {}
-        for name in sorted(by_cycle):
-            try:
-                read[name] = cls._from_file(by_cycle[name].replace(categorical=()), whole=False)
-            except InputError as error:
-                raise InputError(f"Cycle {name}: {error}") from None
-        dataset = join_cycles({name: data.dataset for name, data in read.items()})
-        present = {country.casefold() for data in read.values() for country in data.countries}
-        if absent := [name for name in settings.countries if columns.tidy_text(name).casefold() not in present]:
-            raise InputError(f"No cycle has answers of {listing(absent)}, which 'countries' lists.")
-        categorical = {name for cycle in by_cycle.values() for name in cycle.categorical}
-        background = with_categories(columns.stack([data.background for data in read.values()]), categorical)
-        notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
-        by_domain = {domain: column for cycle in by_cycle.values() for domain, column in cycle.domain_weights.items()}
-        adopted = {name: data.adopted[""] for name, data in read.items() if data.adopted}
-        cycle_keys = dict(settings.cycles)
-        for name in adopted:
-            used = read[name].settings
-            design_keys = {key: getattr(used, key) for key in DESIGN_KEYS if getattr(used, key)}
-            cycle_keys[name] = cycle_keys[name] | design_keys
-        order_of_cycles(read, settings)  # it refuses an order that lacks a cycle
-        source = Source(None, keys | {"cycles": settings.cycles})
-        settings = settings.replace(domain_weights=by_domain, cycles=cycle_keys)
-        value_labels = {name: data.value_labels[""] for name, data in read.items()}
-        return cls(dataset, background, settings, notes, adopted, value_labels, source)
-
-    @classmethod
-    def _from_file(cls, settings: DataSettings, *, whole: bool = True) -> Self:
-        assert settings.path
-        expected = [*settings.named_columns(), *first_item_names(settings), settings.item_column or ""]
-        frame = read_table(settings.path, expected, "rows" if settings.item_column else "students", settings.sheets)
-        try:
-            return cls._read(frame, settings, whole=whole)
-        except InputError as error:
-            raise InputError(f"{settings.path.name}: {error}") from None
-
-    @classmethod
-    def _read(cls, frame: pd.DataFrame, settings: DataSettings, *, whole: bool = True) -> Self:
-        if frame.empty:
-            raise InputError("The table has no students.")
-        # pandas copies a frame's attrs into each column that is taken from it.
-        notes, labelled = frame.attrs.pop("notes", []), frame.attrs.pop("value_labels", {})
-        if settings.cycle and not settings.cycle_order:
-            kind = frame[columns.find(settings.cycle, frame)].dtype
-            if isinstance(kind, pd.CategoricalDtype) and kind.ordered:
-                settings = settings.replace(cycle_order=list(map(str, kind.categories)))
-        evident = evident_design(frame, settings)
-        settings = settings.replace(**evident.keys)
-        dataset, background = read_dataset(frame, settings, evident, whole=whole)
-        adopted = {"": evident.description} if evident.keys else {}
-        notes = (*notes, *evident.notes, *notes_on_words_taken_as_missing(background, settings.groups))
-        value_labels = {"": {name.casefold(): labelled[name] for name in background if name in labelled}}
-        data = cls(dataset, background, settings, notes, adopted, value_labels)._where(whole=whole).tidied()
-        for name in settings.domain_weights if whole else ():
-            columns.find(name, data.domains, "domain in 'domain_weights'")
-        for part in data.parts.values():
-            part.check_links()
-            with evident.explaining_faults():
-                part.design  # noqa: B018 - building it checks it
-        return data
-
-    def _where(self, *, whole: bool) -> Self:
-        """It comes after the weights are read, so that a subpopulation keeps the whole sample's replicates."""
-        if not self.settings.where:
-            return self
-        is_chosen = meets_conditions(self.background, self.settings.where, whole=whole)
-        if not is_chosen.any():
-            raise InputError("No student meets the conditions of 'where'.")
-        note = f"Left out {(~is_chosen).sum():,} student(s) by 'where'"
-        if emptied := sorted(set(self.countries) - set(self.dataset["country"].values[is_chosen])):
-            note += f", among them all of {listing(emptied)}"
-        return replace(self._students(is_chosen), notes=(*self.notes, f"{note}."))
-
-    def _students(self, chosen: np.ndarray) -> Self:
-        return replace(self, dataset=self.dataset.isel(student=chosen), background=self.background.iloc[chosen])
+        tables = {str(name): dict(table) for name, table in cycles.items()}
+        return replace(load_cycles(cls, tables, keys), source=Source(None, keys | {"cycles": tables}))
 
     def tidied(self) -> Self:
         """Without what tells nothing, and with the students in their fixed order."""
         data = self._without_the_uninformative()
-        return data._students(fixed_order(data.dataset))
+        order = fixed_order(data.dataset)
+        return replace(data, dataset=data.dataset.isel(student=order), background=data.background.iloc[order])
 
     def _without_the_uninformative(self, *, report: bool = True) -> Self:
-        scores = self.dataset["responses"].values
-        weighted = self.dataset["weight"].values > 0
-        counted = scores if weighted.all() else scores[weighted]
-        given = counted != NOT_GIVEN
-        top = counted.max(axis=0, initial=0)
-        varies = (top > 0) & (given & (counted < top)).any(axis=0)
-        keep = weighted & (scores[:, varies] != NOT_GIVEN).any(axis=1)
-        if varies.sum() < 2:
-            whose = f" in {listing(self.countries)}" if len(self.countries) else ""
-            raise InputError(
-                f"Fewer than two items have both right and wrong answers{whose}, so there is nothing to scale."
-            )
-        seen = given.any(axis=0)
-        reasons = {
-            "item(s) that nobody was given": self.items[~seen] if report else [],
-            "item(s) on which everybody has the same score": self.items[seen & ~varies],
-            "country(ies) with no answers": sorted(set(self.countries) - set(self.dataset["country"].values[keep])),
-        }
-        notes = [f"Left out {len(names)} {why}: {listing(names)}." for why, names in reasons.items() if len(names)]
-        for why, count in (("weight 0", (~weighted).sum()), ("no answers", (weighted & ~keep).sum())):
-            if count and report:
-                notes.append(f"Left out {count:,} student(s) with {why}.")
-        dataset = self.dataset if keep.all() and varies.all() else self.dataset.isel(student=keep, item=varies)
-        dataset = dataset.assign_coords(top_score=("item", top[varies]))
-        return replace(self, dataset=dataset, background=self.background[keep], notes=(*self.notes, *notes))
-
-    def check_links(self) -> None:
-        """Refuse a country or booklet that no item ties to the rest."""
-        given = self.dataset["responses"].values != NOT_GIVEN
-        for kind in ("country", "booklet"):
-            group, names = pd.factorize(self.dataset[kind].values)
-            lost = unlinked(items_seen(group, given, len(names)))
-            if len(lost):
-                where = f" in {part}" if (part := f"{self.domains[0]} {self.cycles[0]}".strip()) else ""
-                raise InputError(
-                    f"The {kind} {listing(names[lost])} has no item in common with the rest{where}, so it cannot be put "
-                    "on their scale. Remove it, or check that its items have the same names as the others'."
-                )
+        dataset, is_kept, notes = informative_part(self.dataset, report=report)
+        return replace(self, dataset=dataset, background=self.background[is_kept], notes=(*self.notes, *notes))
 
     @cached_property
     def countries(self) -> np.ndarray:

@@ -12,6 +12,7 @@ import pandas as pd
 from bayesirt.data import columns
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.design import random_groups
+from bayesirt.data.loading import check_links
 from bayesirt.data.settings import changed_keys
 from bayesirt.errors import InputError, listing
 
@@ -69,7 +70,7 @@ def checked(data: Assessment) -> Assessment:
         raise InputError("Its `dataset` and `background` differ in their students. Use `select` to choose students.")
     data = replace(data).tidied()  # a new object, with nothing cached from before the function
     for part in data.parts.values():
-        part.check_links()
+        check_links(part.dataset)
     return data
 
 

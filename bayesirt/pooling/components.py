@@ -87,6 +87,8 @@ class Decomposition:
         A root is the length of its coefficients, so it errs by no more than the length of their errors. Those come
         from what the regression leaves unexplained, as if the sample were random: White's (1980) variance, as HC2.
         """
+        if not self._is_sample:
+            return np.where(self.is_determined[:, None], 0 * values[0], np.nan)
         residuals = values - self._fitted @ (self._solver @ values)
         leverage = np.einsum("fc,cf->f", self._fitted, self._solver)
         residuals /= np.sqrt(np.maximum(1 - leverage, _ZERO))[:, None]
@@ -95,7 +97,7 @@ class Decomposition:
         centred = values - values.mean(axis=0)
         missed = centred**2 - (centred - residuals) ** 2
         errors[0] = missed.var(axis=0) / len(values) / np.maximum(4 * centred.var(axis=0), _ZERO)
-        return np.where(self.is_determined[:, None], errors * self._is_sample, np.nan)
+        return np.where(self.is_determined[:, None], errors, np.nan)
 
 
 def _contrasts(

@@ -146,8 +146,8 @@ class Laplace:
             self.log_scales = self.log_scales + taken
             self.sites = self._sites_at(self.log_scales)
 
-    def is_peak(self, observed: list[np.ndarray]) -> bool:
-        """Whether the countries' observed information curves down at the present scales. If so, it is kept.
+    def adopt_if_peak(self, observed: list[np.ndarray]) -> bool:
+        """Keep the countries' observed information if it curves down at the present scales, and say whether it does.
 
         Where a likelihood is not concave, as in guessing, a wider scale brings the curvature near singular, and the
         approximate marginal then grows without limit. The scales come from a safer curvature, but this one certifies.
@@ -204,7 +204,7 @@ def find_mode(coordinates: Coordinates) -> Laplace:
         else:
             raise FitError("The posterior's curvature could not be found.")
         moved = np.abs(fit.centred_effects - effects)
-        if (moved < LAST_STEP * np.sqrt(fit.variance)).all() and (blend == 0 or fit.is_peak(list(observed))):
+        if (moved < LAST_STEP * np.sqrt(fit.variance)).all() and (blend == 0 or fit.adopt_if_peak(list(observed))):
             fit.converged = True
             break
     return fit

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesirt.inference.errors.deviations import summed
+from bayesirt.inference.errors.deviations import Deviations, summed
 from bayesirt.inference.ml.optimise import CATEGORY_BOUND, FreeParameters, Maximum, maximise
 from bayesirt.likelihood.logits import SLOPE, ItemLayout
 from bayesirt.likelihood.threads import in_threads
@@ -68,13 +68,14 @@ def calibrate(
         return Calibration(sample, fit, np.empty(0))
     # One Newton step: each replicate's change in the score, times H^-1.
     by_score = fit.laid_out(fit.inverse)[likelihood.vector.index.items.ravel()]
-    deviations = score_deviations(sample, fit.curvature.scores) @ by_score.T
+    places, of_scores = score_deviations(sample, fit.curvature.scores)
+    deviations = summed([(places, of_scores @ by_score.T)], sample.responses.design.size)
     without_scores = replace(fit, curvature=fit.curvature._replace(scores=np.empty(0)))
     return Calibration(sample, without_scores, deviations)
 
 
-def score_deviations(sample: CalibrationSample, scores: np.ndarray) -> np.ndarray:
-    """The deviations, on the design's index, of the weighted sum of each record's `scores`."""
+def score_deviations(sample: CalibrationSample, scores: np.ndarray) -> Deviations:
+    """The deviations of the weighted sum of each record's `scores`."""
     responses, record = sample.responses, sample.patterns.record_of_student
     country = responses.country[sample.rows]
 
@@ -82,4 +83,5 @@ def score_deviations(sample: CalibrationSample, scores: np.ndarray) -> np.ndarra
         students = np.flatnonzero(country == number)
         return responses.deviations(sample.rows[students], scores[record[students]], sample.weight[students])
 
-    return summed(in_threads(of_country, np.unique(country)), responses.design.size)
+    places, values = zip(*in_threads(of_country, np.unique(country)), strict=True)
+    return Deviations(np.concatenate(places), np.vstack(values, dtype=float))

@@ -60,9 +60,7 @@ class CycleCalibration:
         at = likelihood.evaluate(fit.at.parameters, by_record=True)
         information, _, scores = likelihood.curvature(at, np.where(active, np.cumsum(active) - 1, -1))
         tie = fit.laid_out(np.eye(len(fit.inverse)))[active]
-        on_index = score_deviations(self.calibration.sample, scores)
-        places = np.flatnonzero(on_index.any(axis=1))
-        return Untied(active, information, at.gradient[active], Deviations(places, on_index[places]), tie)
+        return Untied(active, information, at.gradient[active], score_deviations(self.calibration.sample, scores), tie)
 
     def replicated(self, places: np.ndarray, anchors: np.ndarray | None = None) -> Replicated:
         """By one Newton step at each of its countries' `places` on the design's index. `anchors` are replicated likewise."""
