@@ -33,8 +33,9 @@ def sample_chains(
     monitored: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     options: Options,
     rng: np.random.Generator,
+    first_draws: int = FIRST_DRAWS,
 ) -> Chains:
-    """`monitored` maps draws to the reported figures and to all other variables."""
+    """`monitored` maps draws to the reported figures and to all other variables. `first_draws` are those of a chain."""
     starts = rng.standard_normal((options.chains, size))
 
     def run(starts: np.ndarray, settings: ChainSettings) -> list[Chain]:
@@ -43,7 +44,7 @@ def sample_chains(
 
     # NUTS turns after half an orbit, where a normal's draws are mirror images and their squares do not mix.
     # A quarter of an orbit is cheaper and gives independent draws, so a pilot's step size sets the tree's depth.
-    accept, draws = 0.8, options.draws or FIRST_DRAWS
+    accept, draws = 0.8, options.draws or first_draws
     pilots = run(starts[:2], ChainSettings(2, PILOT, accept, MOST_DEPTH))
     step = np.mean([pilot.stats["step_size"] for pilot in pilots])
     depth = int(np.clip(np.ceil(np.log2(1 + QUARTER_ORBIT / step)), 2, MOST_DEPTH))

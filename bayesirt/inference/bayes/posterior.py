@@ -8,7 +8,7 @@ from bayesirt.estimands.estimands import Estimands
 from bayesirt.inference.bayes.advi import MOST_ERROR, fit_mean_field
 from bayesirt.inference.bayes.coordinates import Coordinates
 from bayesirt.inference.bayes.laplace import find_mode
-from bayesirt.inference.bayes.nuts import sample_chains
+from bayesirt.inference.bayes.nuts import FIRST_DRAWS, sample_chains
 from bayesirt.inference.bayes.variables import item_draws, model_variables
 from bayesirt.inference.bayes.whitening import Whitening
 from bayesirt.inference.errors.correction import standard_draws
@@ -53,11 +53,12 @@ class Posterior:
         *,
         self_check: bool,
         brief: bool,
+        first_draws: int = FIRST_DRAWS,
     ) -> Estimate:
         """With `self_check`, an approximation whose diagnostics are poor gives way to NUTS.
 
         `flag_variance` is that of each cell's flag between samples. A `brief` estimate keeps no draws of item and DIF
-        parameters.
+        parameters. NUTS looks for convergence when each chain has its `first_draws`.
         """
         outcome, stats, needs_nuts = Outcome({"nodes": len(self.laplace.nodes)}), None, method == "nuts"
         if not needs_nuts:
@@ -69,7 +70,9 @@ class Posterior:
             outcome += approximation
         if needs_nuts:
             density, size = self.whitening.density(), self.whitening.size
-            white, stats, sampling = sample_chains(density, size, self._monitored, self.problem.options, rng)
+            white, stats, sampling = sample_chains(
+                density, size, self._monitored, self.problem.options, rng, first_draws
+            )
             outcome += sampling + Outcome({"method_used": "nuts"})
         if not self.laplace.converged:
             fault = "The search for the posterior mode, on which the design correction rests, did not converge."

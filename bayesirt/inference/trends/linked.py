@@ -27,6 +27,9 @@ from bayesirt.model.sample import Sample
 from bayesirt.spec.factors import Choices
 from bayesirt.spec.options import Options
 
+# The largest R-hat decides when NUTS stops. A trend has few figures, so it passes at half a scaling's draws.
+FIRST_DRAWS = 300
+
 
 @dataclass(frozen=True, eq=False)
 class Linked:
@@ -122,9 +125,8 @@ class Linked:
 
         problem = self._problem(estimands.sample, items_held=not self.is_hierarchical)
         further = [partial(drift, panel=self.panel)] if self.is_hierarchical else []
-        estimate = Posterior(Hierarchy.of(problem, *further), estimands).estimate(
-            method, rng, self_check=True, brief=True
-        )
+        posterior = Posterior(Hierarchy.of(problem, *further), estimands)
+        estimate = posterior.estimate(method, rng, self_check=True, brief=True, first_draws=FIRST_DRAWS)
         if not self.is_hierarchical:
             return estimate
         # This model's unit of ability is the countries' typical residual SD; the calibration's sets the points.
