@@ -74,6 +74,15 @@ def test_a_users_factor_is_a_switch_and_a_row_of_the_curve(page, tmp_path):
     np.testing.assert_allclose(league(page, "composite").astype(float), girls, atol=0.051)
 
 
+def test_a_component_that_is_not_determined_does_not_look_like_zero(page, tmp_path):
+    multiverse = bi.Multiverse(model=["2PL", "1PL"], dif=["none", "random"], skip=[{"model": "1PL", "dif": "random"}])
+    bi.run(bi.Study(read(small_frame()), multiverse), ["ml"], tmp_path)
+    page.goto((tmp_path / "report.html").as_uri())
+    drawn(page)
+    chart = page.text_content("#components")
+    assert "model:dif (not determined)" in chart and "model (not" not in chart
+
+
 def test_the_page_shows_the_tables_numbers_and_follows_the_switches(results, page):
     page.goto((results.folder / "report.html").as_uri())
     drawn(page)

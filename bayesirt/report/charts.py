@@ -129,10 +129,12 @@ def _specification_curve(data: Any, results: Any) -> Any:
 
 def _components(data: Any, results: Any) -> Any:
     names = "datum.kind == 'srvc' ? 'raw' : 'net of chance'"
+    # A missing bar would pass for a component of 0.
+    components = "datum.component + (isValid(datum.srvc) ? '' : ' (not determined)')"
     return (
         alt.Chart(data)
         .transform_fold(["srvc", "srvc_net"], as_=["kind", "points"])
-        .transform_calculate(kind=names)
+        .transform_calculate(kind=names, component=components)
         .mark_bar()
         .encode(
             x=alt.X("points:Q", title="root variance component, points"),

@@ -21,7 +21,7 @@ def _choices(plan: Plan) -> str:
     levels = "; ".join(f"{factor}: {', '.join(levels)}" for factor, levels in plan.levels.items())
     words = f"({levels}; the first levels are the reference)"
     if plan.is_sample:
-        words += f", a balanced sample of {plan.sampled_from:,}"
+        words += f", a balanced sample from {plan.sampled_from:,} combinations"
     if skipped := math.prod(map(len, plan.levels.values())) - plan.sampled_from:
         words += f", having set aside {skipped:,} combination(s)"
     return words

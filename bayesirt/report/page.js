@@ -207,7 +207,7 @@ function drawTrends() {
   const pool = chosen(tables.trend_summary, [...keys, "country"]);
   const mean = pool.find((row) => row.parameter === "mean");
   byId("about-country").textContent = mean
-    ? `${mean.country}'s ${mean.adjustment ?? ""} trend from ${mean.from} to ${mean.to} is between ${fixed(mean.min)} and ${fixed(mean.max)} points, by the choice of method. Pooled, its 95% interval is ${fixed(mean.lower)} to ${fixed(mean.upper)}.`
+    ? `${mean.country}'s ${mean.adjustment ?? ""} trend from ${mean.from} to ${mean.to} is between ${fixed(mean.min)} and ${fixed(mean.max)} points, depending on the choices. Pooled, its 95% interval is ${fixed(mean.lower)} to ${fixed(mean.upper)}.`
     : "";
   table("pooled", pool, [
     ["trend in", "parameter"], ["adjustment", "adjustment"], ["cells", "n_specs", (row) => row.n_specs], ["composite", "composite"], ["least", "min"], ["greatest", "max"],

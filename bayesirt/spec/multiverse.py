@@ -206,7 +206,7 @@ class Multiverse:
         skipped = math.prod(map(len, self.levels.values())) - self.sampled_from
         heading = f"Multiverse of {len(self)} specification(s)"
         if len(self) < self.sampled_from:
-            heading += f", a balanced sample of {self.sampled_from:,}"
+            heading += f", a balanced sample from {self.sampled_from:,}"
         return f"{heading}, with {skipped:,} skipped" if skipped else heading
 
     def _repr_html_(self) -> str:
