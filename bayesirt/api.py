@@ -1,7 +1,7 @@
 """The public functions that fit. They only compose the layers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +52,7 @@ def _inputs(data: Assessment, spec: Spec, keywords: dict[str, Any]) -> tuple[Ass
         raise InputError("The data must be an Assessment: use study.data, or Assessment.from_frame(frame, ...).")
     if not isinstance(spec, Spec) or isinstance(spec, TrendSpec):
         raise InputError(f"The specification must be a Spec, not {spec!r}.")
-    variants = Variants(data, Options(**keywords))
+    variants = Variants(data.fresh(), Options(**keywords))
     options = variants.options(spec)
     resolve_priors(options.priors)
     return variants.data(spec), options
@@ -209,7 +209,7 @@ def plausible_values(
     Returns
     -------
     pandas.DataFrame
-        The keys, the values and the weights. The index is the student's row in the data, from 1.
+        The keys, the values and the weights. The index is the student's row in the data or its cycle's file, from 1.
 
     Examples
     --------
@@ -227,15 +227,13 @@ def plausible_values(
     data, settings = _inputs(data, spec, options)
     # PISA's names have the domain's first four letters, where those tell the domains apart.
     letters = 4 if len({domain[:4].upper() for domain in data.domains}) == len(data.domains) else None
-    tables = []
+    tables = defaultdict(list)
     with using_threads(None), singular_as_failure():
         for part, of_part in data.parts.items():
             result = _converged_fit(of_part, spec, settings, method, seed)
             values = plausible.plausible_values(result, count, generator(seed, spec, f"plausible {part}"))
-            tables.append(plausible.student_table(result, values, of_part.domains[0].upper()[:letters]))
-    names = dict.fromkeys(name for table in tables for name in table)
-    weights_last = sorted(names, key=lambda name: name.startswith("W_FSTU"))
-    return reduce(pd.DataFrame.combine_first, tables)[weights_last]
+            tables[part.cycle].append(plausible.student_table(result, values, of_part.domains[0].upper()[:letters]))
+    return plausible.joined(list(tables.values()))
 
 
 def _run[R: RunResults](

@@ -122,3 +122,24 @@ def test_a_small_sample_gives_main_effects_and_no_interactions():
     multiverse, cells = wide(sample=40)
     found = roots({name: multiverse.levels[name] for name in cells}, cells, 2.0 * (cells["f7"] == "1"), is_sample=True)
     assert found["f7"] == pytest.approx(1) and found["f0"] == pytest.approx(0, abs=1e-7) and np.isnan(found["f0:f1"])
+
+
+def test_a_sample_with_skips_must_be_large_enough_for_interactions():
+    """Skips unbalance the factors, so an interaction that was left out would pass for a main effect."""
+    skip = {"f5": 1, "f6": 1}
+    with pytest.raises(bi.InputError, match=r"interactions\. Take \d+ or more") as refusal:
+        wide(sample=40, skip=skip)
+    least = int(str(refusal.value).split()[-3])
+    found = []
+    for multiverse, cells in (wide(skip=skip), wide(sample=least, skip=skip)):
+        estimate = 4.0 * (cells["f7"] == "1") * (cells["f5"] == "1")
+        levels = {name: multiverse.levels[name] for name in cells}
+        found.append(roots(levels, cells, estimate, is_sample=bool(multiverse.sample))["f7"])
+    assert found == pytest.approx([1, 1])
+
+
+def test_a_sample_whose_failures_leave_no_residuals_has_no_fraction_error():
+    multiverse, cells = wide(sample=40)
+    levels, is_fitted = {name: multiverse.levels[name] for name in cells}, np.arange(40) % 4 == 0
+    decomposition = Decomposition(levels, cells.to_dict("records"), is_fitted, is_sample=True)
+    assert np.isnan(decomposition.fraction_variances(np.random.default_rng(0).normal(size=(10, 1)))).all()

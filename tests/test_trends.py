@@ -184,6 +184,35 @@ def test_one_file_a_cycle_with_renamed_items_equals_the_joined_file(tmp_path):
     np.testing.assert_allclose(ours[["estimate", "total_se"]], theirs[["estimate", "total_se"]], atol=0.02)
 
 
+def test_an_ml_trend_follows_weights_that_vary_within_schools():
+    """The weights of the second cycle favour the abler students of every school, for a reason that no column holds."""
+    rng, frames, school = np.random.default_rng(0), [], np.arange(8000) // 20
+    for year in (2000, 2003):
+        advantage = rng.normal(size=len(school))
+        ability = 0.5 * advantage + rng.normal(0, 0.4, 400)[school] + rng.normal(0, 0.77, len(school))
+        answers = rng.logistic(size=(len(school), 12)) < ability[:, None] - np.linspace(-1.5, 1.5, 12)
+        weight = np.where((advantage > 0) & (year == 2003), 4.0, 1.0)
+        frame = pd.DataFrame(answers.astype(int)).add_prefix("Q")
+        frames.append(frame.assign(cnt="A", year=year, school=school, wgt=weight, ability=ability))
+    before, after = (np.average(frame["ability"], weights=frame["wgt"]) for frame in frames)
+    data = bi.Assessment.from_frame(pd.concat(frames), **KEYS, cycle="year")
+    trends = bi.run_trends(bi.Study(data), ["ml"], workers=1).trends()
+    np.testing.assert_allclose(trends["logits"], after - before, atol=0.035)
+
+
+def test_a_sampled_trend_has_enough_of_each_adjustment_and_no_false_reference():
+    frame = cycles_frame(students=600).query("year < 2006").dropna(axis="columns", how="all")
+    data = bi.Assessment.from_frame(frame, **KEYS, cycle="year")
+    levels = {"parameters": ["national", "international"], "link": ["joint", "linear"], "covariates": ["female"]}
+    levels["adjustment"] = ["marginal", "conditional"]
+    with pytest.raises(bi.InputError, match="cannot tell these factors apart"):
+        bi.TrendSettings(**levels, sample=7).multiverse()
+    skip = [{"parameters": "national", "link": "joint", "adjustment": "conditional"}]
+    results = bi.run_trends(bi.Study(data, trend=bi.TrendSettings(**levels, skip=skip)), ["ml"], workers=1)
+    assert results.summary("conditional").query("parameter == 'mean'")["reference"].isna().all()
+    assert results.summary("marginal")["reference"].notna().all()
+
+
 def test_a_domains_own_weights_are_used():
     frame = small_frame().assign(maths=lambda own: own["wgt"] * (1 + own["female"]))
     items = pd.DataFrame({"item": [f"Q{item}" for item in range(1, 9)], "domain": ["maths", "reading"] * 4})

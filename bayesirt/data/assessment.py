@@ -195,6 +195,10 @@ class Assessment:
         tables = {str(name): dict(table) for name, table in cycles.items()}
         return replace(load_cycles(cls, tables, keys), source=Source(None, keys | {"cycles": tables}))
 
+    def fresh(self) -> Self:
+        """The same data with nothing cached: `background` and `dataset` may have been edited in place since."""
+        return replace(self)
+
     def tidied(self) -> Self:
         """Without what tells nothing, and with the students in their fixed order."""
         data = self._without_the_uninformative()
@@ -244,7 +248,7 @@ class Assessment:
         """Whether the test was adaptive in any of these domains and cycles."""
         domains = {name.casefold() for name in self.domains}
         for cycle in self.cycles:
-            adaptive = self.settings.cycles.get(cycle, {}).get("adaptive", self.settings.adaptive)
+            adaptive = self.settings.of_cycle(cycle).adaptive
             if adaptive is True or domains & {name.casefold() for name in as_list(adaptive or ())}:
                 return True
         return False
@@ -351,15 +355,26 @@ class Assessment:
             source = self.source._replace(selections=(*self.source.selections, selection))
         dataset = self.dataset.isel(student=is_student, item=is_item)
         part = replace(self, dataset=dataset, background=self.background[is_student], source=source)
-        return part._without_the_uninformative(report=False)._with_weights_of(domain or "")
+        return part._without_the_uninformative(report=False).with_weights_of_domain()
 
-    def _with_weights_of(self, domain: str) -> Self:
-        """A cycle or student without a weight for the domain keeps the general one."""
-        by_domain = {name.casefold(): column for name, column in self.settings.domain_weights.items()}
-        if not (column := by_domain.get(domain.casefold())):
+    @property
+    def weight_columns(self) -> list[str]:
+        """The background columns that `domain_weights` names in any cycle."""
+        by_cycle = (self.settings.of_cycle(cycle).domain_weights.values() for cycle in self.cycles)
+        return list(dict.fromkeys(str(self.column(name).name) for names in by_cycle for name in names))
+
+    def with_weights_of_domain(self) -> Self:
+        """Data of one domain take its `domain_weights`. A cycle or student without one keeps the general weight."""
+        if len(self.domains) > 1 or not self.weight_columns:
             return self
-        given = pd.Series(columns.numbers(self.column(column)), self.background.index, name=column)
-        weight = read_weights(given.mask(given.isna(), self.dataset["weight"].values))
+        weight = self.dataset["weight"].values.copy()
+        for index, cycle in enumerate(self.cycles):
+            for domain, column in self.settings.of_cycle(cycle).domain_weights.items():
+                if columns.tidy_text(domain).casefold() == self.domains[0].casefold():
+                    in_cycle = self.cycle_index == index
+                    given = self.column(column)[in_cycle]
+                    given = pd.Series(columns.numbers(given), given.index, name=column)
+                    weight[in_cycle] = read_weights(given.mask(given.isna(), weight[in_cycle]))
         weighted = replace(self, dataset=self.dataset.assign(weight=("student", weight)))
         return weighted._without_the_uninformative(report=False)
 
@@ -423,7 +438,7 @@ class Assessment:
         """
         weight = read_weights(pd.Series(self._by_student(weights, "weights"), self.background.index, name="weights"))
         ratio, background = weight / self.dataset["weight"].values, self.background.copy()
-        for name in {self.column(name).name for name in self.settings.domain_weights.values()}:
+        for name in self.weight_columns:
             background[name] = columns.numbers(background[name]) * ratio
         dataset = self.dataset.assign(weight=("student", weight))
         return replace(self, dataset=dataset, background=background, source=None)._without_the_uninformative()
@@ -449,7 +464,7 @@ class Assessment:
         """A hash of everything here that can change a number, with the named background columns."""
         digest = hashlib.sha256(self.design.label.encode())
         variables = {str(name): array.values for name, array in self.dataset.variables.items() if name != "row"}
-        background = (*background, *self.settings.domain_weights.values())
+        background = (*background, *self.weight_columns)
         variables |= {f"background {name}": self.column(name).astype("str").to_numpy(object) for name in background}
         variables |= {
             f"categorical {name}": np.empty(0) for name in background if self.column(name).dtype == "category"

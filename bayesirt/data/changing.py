@@ -68,7 +68,7 @@ def checked(data: Assessment) -> Assessment:
     """Data from a user's function, as reading them would leave them."""
     if len(data.background) != data.dataset.sizes["student"]:
         raise InputError("Its `dataset` and `background` differ in their students. Use `select` to choose students.")
-    data = replace(data).tidied()  # a new object, with nothing cached from before the function
+    data = data.fresh().tidied()
     for part in data.parts.values():
         check_links(part.dataset)
     return data

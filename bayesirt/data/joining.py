@@ -1,6 +1,7 @@
 """Putting cycles that were read from separate files side by side."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,8 @@ def join_cycles(cycles: Mapping[str, xr.Dataset]) -> xr.Dataset:
     replicates = max(dataset.sizes.get("replicate", 0) for dataset in cycles.values())
     pieces = []
     for name, dataset in cycles.items():
-        piece = dataset.drop_vars(keys[1:]).assign_coords(item=[item.casefold() for item in dataset["item"].values])
+        piece = dataset.drop_vars([*keys[1:], "full_credit"], errors="ignore")
+        piece = piece.assign_coords(item=[item.casefold() for item in dataset["item"].values])
         piece = piece.reindex(
             item=items.index.to_numpy(object), fill_value={"responses": np.int8(NOT_GIVEN), "position": np.int8(0)}
         )
@@ -42,7 +44,19 @@ def join_cycles(cycles: Mapping[str, xr.Dataset]) -> xr.Dataset:
     if not all("position" in piece for piece in pieces):
         pieces = [piece.drop_vars("position", errors="ignore") for piece in pieces]
     labels = {key: ("item", items[key].to_numpy(np.int8 if key == "top_score" else object)) for key in keys}
+    if rescored := _differing_in_full_credit(cycles.values()):
+        labels["full_credit_differs"] = "item", items.index.isin(rescored)
     return xr.concat(pieces, "student").assign_coords(labels)
+
+
+def _differing_in_full_credit(cycles: Iterable[xr.Dataset]) -> list[str]:
+    """The items whose top score differed between files, before `top-only` made it 1 in each."""
+    top_scores = defaultdict(set)
+    for dataset in cycles:
+        if "full_credit" in dataset:
+            for item, score in zip(dataset["item"].values, dataset["full_credit"].values, strict=True):
+                top_scores[item.casefold()].add(score)
+    return [item for item, scores in top_scores.items() if len(scores) > 1]
 
 
 def _curve(by_cycle: pd.Series) -> str:

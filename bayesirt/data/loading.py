@@ -1,5 +1,6 @@
 """Making an `Assessment` from a table, a file or one file a cycle, with every check that needs the whole of it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -35,13 +36,15 @@ def load_table[A: Assessment](kind: type[A], frame: pd.DataFrame, settings: Data
             settings = settings.replace(cycle_order=list(map(str, dtype.categories)))
     evident = evident_design(frame, settings)
     settings = settings.replace(**evident.keys)
-    dataset, background = read_dataset(frame, settings, evident, whole=whole)
+    dataset, background, excluded = read_dataset(frame, settings, evident, whole=whole)
+    settings = settings.replace(exclude=excluded)
     adopted = {"": evident.description} if evident.keys else {}
     notes = (*notes, *evident.notes, *notes_on_words_taken_as_missing(background, settings.groups))
     value_labels = {"": {name.casefold(): labelled[name] for name in background if name in labelled}}
     data = _where(kind(dataset, background, settings, notes, adopted, value_labels), whole=whole).tidied()
     for name in settings.domain_weights if whole else ():
         columns.find(name, data.domains, "domain in 'domain_weights'")
+    data = data.with_weights_of_domain()
     for part in data.parts.values():
         check_links(part.dataset)
         with evident.explaining_faults():
@@ -76,10 +79,7 @@ def load_file[A: Assessment](kind: type[A], settings: DataSettings, *, whole: bo
 def load_cycles[A: Assessment](kind: type[A], cycles: dict[str, dict[str, Any]], keys: dict[str, Any]) -> A:
     """Each cycle is read with the study's `keys`, as changed by its table in `cycles`."""
     settings = DataSettings(cycles=cycles, **keys)
-    by_cycle = {name: DataSettings(**keys | table) for name, table in settings.cycles.items()}
-    # A cycle's conditions add to the study's. In their place they would give the cycles different populations.
-    for name in (name for name, table in settings.cycles.items() if "where" in table):
-        by_cycle[name] = by_cycle[name].replace(where=settings.where + by_cycle[name].where)
+    by_cycle = {name: settings.of_cycle(name) for name in settings.cycles}
     if settings.cycle or not all(cycle.path for cycle in by_cycle.values()):
         raise InputError("With [data.cycles], each cycle needs its own 'path', and there is no 'cycle' column.")
     read = {}
@@ -89,13 +89,10 @@ def load_cycles[A: Assessment](kind: type[A], cycles: dict[str, dict[str, Any]],
         except InputError as error:
             raise InputError(f"Cycle {name}: {error}") from None
     dataset = join_cycles({name: data.dataset for name, data in read.items()})
-    present = {country.casefold() for data in read.values() for country in data.countries}
-    if absent := [name for name in settings.countries if columns.tidy_text(name).casefold() not in present]:
-        raise InputError(f"No cycle has answers of {listing(absent)}, which 'countries' lists.")
+    _refuse_unknown_names(by_cycle, read)
     categorical = {name for cycle in by_cycle.values() for name in cycle.categorical}
     background = with_categories(columns.stack([data.background for data in read.values()]), categorical)
     notes = tuple(f"{name}: {note}" for name, data in read.items() for note in data.notes)
-    by_domain = {domain: column for cycle in by_cycle.values() for domain, column in cycle.domain_weights.items()}
     adopted = {name: data.adopted[""] for name, data in read.items() if data.adopted}
     cycle_keys = dict(settings.cycles)
     for name in adopted:
@@ -103,9 +100,23 @@ def load_cycles[A: Assessment](kind: type[A], cycles: dict[str, dict[str, Any]],
         design_keys = {key: getattr(used, key) for key in DESIGN_KEYS if getattr(used, key)}
         cycle_keys[name] = cycle_keys[name] | design_keys
     order_of_cycles(read, settings)  # it refuses an order that lacks a cycle
-    settings = settings.replace(domain_weights=by_domain, cycles=cycle_keys)
+    settings = settings.replace(cycles=cycle_keys)
     value_labels = {name: data.value_labels[""] for name, data in read.items()}
     return kind(dataset, background, settings, notes, adopted, value_labels)
+
+
+def _refuse_unknown_names(asked: Mapping[str, DataSettings], read: Mapping[str, "Assessment"]) -> None:
+    """One cycle may lack a country, item or domain that the keys name, but not all."""
+    countries = {country.casefold() for data in read.values() for country in data.countries}
+    domains = sorted({domain for data in read.values() for domain in data.domains})
+    excluded = [entry for data in read.values() for entry in data.settings.exclude]
+    for settings in asked.values():
+        if absent := [name for name in settings.countries if columns.tidy_text(name).casefold() not in countries]:
+            raise InputError(f"No cycle has answers of {listing(absent)}, which 'countries' lists.")
+        if absent := [str(entry) for entry in settings.exclude if entry not in excluded]:
+            raise InputError(f"No cycle has {listing(absent)}, which 'exclude' lists.")
+        for name in settings.domain_weights:
+            columns.find(name, domains, "domain in 'domain_weights'")
 
 
 def check_links(dataset: xr.Dataset) -> None:

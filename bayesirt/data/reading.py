@@ -1,6 +1,7 @@
 """From a table and its settings to labelled arrays."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,8 @@ from bayesirt.limits import check_limit
 
 def read_dataset(
     frame: pd.DataFrame, settings: DataSettings, evident: EvidentDesign, *, whole: bool
-) -> tuple[xr.Dataset, pd.DataFrame]:
-    """The students' scores, labels and weights, and the table's other columns."""
+) -> tuple[xr.Dataset, pd.DataFrame, list[str | Cell]]:
+    """The students' scores, labels and weights; the table's other columns; and the entries of `exclude` that it has."""
     listed = settings
     if settings.item_column:
         frame, names = widened(frame, settings, evident)
@@ -36,9 +37,14 @@ def read_dataset(
     background = frame.drop(columns=[*items["column"], *replicates])
     if items.empty:
         raise InputError("The item table lists none of its columns.")
-    frame, items, cells = _apply_exclusions(frame, items, settings, whole=whole)
+    frame, items, cells, excluded = _apply_exclusions(frame, items, settings, whole=whole)
     dataset = read_students(frame, settings, evident)
     scores = score_items(frame[items["column"]], settings, declared, dataset)
+    if settings.partial_credit == "top-only":
+        full_credit = scores.max(axis=0, initial=1)
+        scores = np.where(scores >= 0, scores == full_credit, scores)
+        if not whole:
+            dataset = dataset.assign_coords(full_credit=("item", full_credit))  # for comparing the cycles
     for cell in cells:
         scores[dataset["country"].values == cell.country, list(items["item"]).index(cell.item)] = NOT_GIVEN
     dataset = dataset.assign(responses=(("student", "item"), scores)).assign_coords(
@@ -48,7 +54,7 @@ def read_dataset(
         labels = dataset["booklet"].values, dataset["cycle"].values
         positions = item_positions(settings.booklet_table, *labels, list(items["item"]), scores != NOT_GIVEN)
         dataset["position"] = ("student", "item"), positions
-    return dataset, with_categories(background.loc[frame.index], settings.categorical)
+    return dataset, with_categories(background.loc[frame.index], settings.categorical), excluded
 
 
 def with_categories(background: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
@@ -75,31 +81,33 @@ def notes_on_words_taken_as_missing(background: pd.DataFrame, names: Iterable[st
 
 def _apply_exclusions(
     frame: pd.DataFrame, items: pd.DataFrame, settings: DataSettings, *, whole: bool
-) -> tuple[pd.DataFrame, pd.DataFrame, list[Cell]]:
-    """Drop excluded items and countries before anything can refuse them, and resolve the excluded cells."""
+) -> tuple[pd.DataFrame, pd.DataFrame, list[Cell], list[str | Cell]]:
+    """Drop excluded items and countries before anything can refuse them, and resolve the excluded cells.
+
+    The last result is the entries of `exclude` that apply: one cycle of a study may lack some.
+    """
     if not (settings.exclude or settings.countries):
-        return frame, items, []
+        return frame, items, [], []
     country = np.full(len(frame), "", dtype=object)
     if settings.country:
         country = columns.labels(frame[columns.find(settings.country, frame)], verbatim=True)
     countries = sorted(set(country) - {""})
-    known = [*items["item"], *countries]
-    names = [columns.find(name, known, "item or country") for name in settings.exclude if isinstance(name, str)]
-    cells = [
-        Cell(
-            country=columns.find(cell.country, countries, "country"),
-            item=columns.find(cell.item, items["item"], "item"),
-        )
-        for cell in settings.exclude
-        if isinstance(cell, Cell)
-    ]
+    known, names, cells, excluded = [*items["item"], *countries], [], [], []
+    for entry in settings.exclude:
+        with nullcontext() if whole else suppress(InputError):
+            if isinstance(entry, Cell):
+                of_country = columns.find(entry.country, countries, "country")
+                cells.append(Cell(country=of_country, item=columns.find(entry.item, items["item"], "item")))
+            else:
+                names.append(columns.find(entry, known, "item or country"))
+            excluded.append(entry)
     is_kept = ~np.isin(country, names)
     if settings.countries:
         is_kept &= np.isin(country, _chosen_countries(settings, countries, whole=whole))
     frame, items = frame[is_kept], items[~items["item"].isin(names)]
     if frame.empty or items.empty:
         raise InputError(f"'{'countries' if settings.countries else 'exclude'}' leaves no data.")
-    return frame, items, [cell for cell in cells if cell.item not in names]
+    return frame, items, [cell for cell in cells if cell.item not in names], excluded
 
 
 def _chosen_countries(settings: DataSettings, present: list[str], *, whole: bool) -> list[str]:

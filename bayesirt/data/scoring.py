@@ -68,8 +68,6 @@ def score_items(
                 f"{_DECLARE}; if it is a score in other items, recode it here."
             )
         _check_scores(str(item), np.unique(score_of_code[score_of_code >= 0]))
-        if settings.partial_credit == "top-only" and score_of_code.max() > 1:
-            score_of_code = np.where(score_of_code >= 0, score_of_code == score_of_code.max(), score_of_code)
         scores[:, item_index] = score_of_code[index]
         seen |= set(codes)
         has_blanks |= bool((index < 0).any())

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -20,8 +21,9 @@ def as_list(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 type Table = Path | pd.DataFrame
 DESIGN_KEYS = ("weight", "replicate_weights", "replicate_method", "jk_zone", "jk_rep", "school")
-# A factor's level adds its entries of these keys to the study's. Any other key it replaces.
+# A cycle or a factor's level adds its entries of these keys to the study's. Any other key it replaces.
 NARROWING_KEYS = ("where", "exclude")
+STUDY_WIDE_KEYS = ("groups", "cycle_order", "cycles")
 
 
 class Settings(BaseModel):
@@ -123,6 +125,9 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        for cycle, key in product(self.cycles, STUDY_WIDE_KEYS):
+            if key in self.cycles[cycle]:
+                raise InputError(f"'{key}' holds for all cycles. Move it from the table of cycle {cycle} to [data].")
         if self.cycles:
             return self  # each cycle's own keys are checked when it is read
         if not self.items and self.item_table is None and not self.item_column:
@@ -152,6 +157,12 @@ class DataSettings(Settings):
         value = getattr(self, key)
         return value is not None and not (isinstance(value, tuple) and not value)
 
+    def of_cycle(self, name: str) -> Self:
+        """The keys that hold in one cycle."""
+        if not self.cycles:
+            return self
+        return type(self)(**changed_keys(dict(self) | {"cycles": {}}, self.cycles[name]))
+
     def named_columns(self) -> list[str]:
         """The columns that hold something other than answers or replicate weights."""
         keys = ("country", "cycle", "student", "school", "stratum", "booklet", "weight", "jk_zone", "jk_rep")
@@ -160,7 +171,7 @@ class DataSettings(Settings):
 
 
 def changed_keys(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys of [data] after a level's `changes`, which reach each cycle's table too."""
+    """Keys of [data] after a cycle's or a level's `changes`. A level's reach each cycle's table too."""
     changed = {**keys, **changes}
     for key in NARROWING_KEYS:
         if key in keys and key in changes:

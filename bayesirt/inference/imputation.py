@@ -174,11 +174,12 @@ def impute(
     acts = np.ones((terms.shape[1], domains), bool) if acts is None else acts
     of_schools = np.zeros(terms.shape[1], bool)
     if school is not None:
-        members = sparse.csr_array((np.ones(students), (school, np.arange(students))))
         first = np.unique(school, return_index=True)[1]
         of_schools = (terms == terms[first[school]]).all(axis=0)
+        school_weight = np.bincount(school, weight) / np.bincount(school)
+        # Students count towards their school's mean by weights of mean 1 in it. The weighted residuals then sum to 0.
+        members = sparse.csr_array((weight / school_weight[school], (school, np.arange(students))))
         sizes = members @ np.eye(stratum.max() + 1)[stratum]
-        school_weight = members @ weight / sizes.sum(axis=1)
         # Strata of whole schools, such as cycles, differ between schools too.
         school_stratum = stratum[first] * (stratum == stratum[first[school]]).all()
         between = _Level(terms[first][:, of_schools], acts[of_schools], school_weight, school_stratum)

@@ -1,5 +1,7 @@
 """Plausible values for one fit, conditioned on its covariates and on each school's mean ability."""
 
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 
@@ -37,17 +39,22 @@ def plausible_values(fit: Fit, count: int, rng: np.random.Generator) -> np.ndarr
 def student_table(fit: Fit, values: np.ndarray, suffix: str) -> pd.DataFrame:
     """Keys, PV1..., the weight and the replicate weights, indexed by the students' rows in the data file."""
     data, students = fit.problem.responses.data, fit.problem.responses.students
-    dataset, settings = data.dataset.isel(student=students), data.settings
-    keys = {
-        "country": settings.country,
-        "cycle": settings.cycle,
-        "school": settings.school,
-        "student_id": settings.student,
-    }
-    table = {name: dataset[key].values for key, name in keys.items() if name}
+    dataset = data.dataset.isel(student=students)
+    labels = {key: dataset[key].values for key in ("country", "cycle", "school", "student_id")}
+    table = {key: column for key, column in labels.items() if column[0]}
+    if not data.settings.of_cycle(data.cycles[0]).country:
+        del table["country"]
     table |= {f"PV{number + 1}{suffix}": column for number, column in enumerate(values.T)}
     table["W_FSTUWT"] = dataset["weight"].values
     if dataset["replicate_method"].values[0]:
         replicates = dataset["replicate_factor"].values.T * table["W_FSTUWT"]
         table |= {f"W_FSTURWT{number + 1}": column for number, column in enumerate(replicates)}
     return pd.DataFrame(table, index=pd.Index(dataset["row"].values, name="row")).sort_index()
+
+
+def joined(by_cycle: list[list[pd.DataFrame]]) -> pd.DataFrame:
+    """A cycle's domains side by side, and the cycles one below another. With a file for each, their rows' numbers repeat."""
+    table = pd.concat(reduce(pd.DataFrame.combine_first, domains) for domains in by_cycle)
+    names = dict.fromkeys(name for domains in by_cycle for domain in domains for name in domain)
+    weights_last = sorted(names, key=lambda name: name.startswith("W_FSTU"))
+    return (table.sort_index() if table.index.is_unique else table)[weights_last]

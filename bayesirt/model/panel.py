@@ -1,5 +1,6 @@
 """One domain over several cycles: scored responses with a column for each item in each cycle."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,10 +26,11 @@ EXPECTED_TOP_SCORES = 20
 class Booklets(Variable):
     """Booklet effects that sum to zero, weighted, over each cycle's ordinary booklets.
 
-    `values` are booklets' labels, '' where no effect applies. A special booklet has a free effect.
+    `values` are booklets' labels, '' where no effect applies. A booklet that is `special` in its cycle has a free
+    effect.
     """
 
-    special: tuple[str, ...] = ()
+    special: Sequence[Sequence[str]] = ()
 
     def terms(self, students: np.ndarray, weight: np.ndarray) -> dict[Regressor, np.ndarray]:
         booklet, labels = pd.factorize(self.values[students], sort=True)
@@ -37,7 +39,7 @@ class Booklets(Variable):
             in_cycle = self.cycle[students] == cycle
             totals = np.bincount(booklet, weight * in_cycle)
             present = [number for number in np.flatnonzero(totals) if labels[number]]
-            ordinary = [number for number in present if labels[number].casefold() not in self.special]
+            ordinary = [number for number in present if labels[number].casefold() not in self.special[cycle]]
             largest = max(ordinary, key=totals.__getitem__, default=None)
             for number in present:
                 if number == largest:
@@ -55,10 +57,10 @@ def cycle_variable(data: Assessment) -> Variable:
     return Variable("cycle", data.dataset["cycle"].values, data.cycle_index, Use.CYCLE)
 
 
-def special_booklets(data: Assessment) -> tuple[str, ...]:
-    by_cycle = [table.get("special_booklets", ()) for table in data.settings.cycles.values()]
-    listed = [name for names in (data.settings.special_booklets, *by_cycle) for name in np.atleast_1d(names)]
-    return tuple(columns.code(name).casefold() for name in listed)
+def special_booklets(data: Assessment) -> list[list[str]]:
+    """Each cycle's. The same label may be an ordinary booklet's in another."""
+    by_cycle = (data.settings.of_cycle(cycle).special_booklets for cycle in data.cycles)
+    return [[columns.code(name).casefold() for name in names] for names in by_cycle]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,14 +119,21 @@ class Panel:
         data, special = self.data, special_booklets(self.data)
         labels = data.dataset["booklet"].values
         all_have_effects = self.settings.booklet_effects and not data.is_adaptive
-        has_effect = all_have_effects | pd.Index(labels).str.casefold().isin(special)
+        has_effect = all_have_effects | self._is_special
         return Booklets("booklet", np.where(has_effect, labels, ""), data.cycle_index, Use.NUISANCE, special=special)
+
+    @cached_property
+    def _is_special(self) -> np.ndarray:
+        """For each student of the data."""
+        data = self.data
+        booklet, labels = pd.factorize(data.dataset["booklet"].values)
+        by_cycle = np.array([[label.casefold() in names for label in labels] for names in special_booklets(data)])
+        return by_cycle[data.cycle_index, booklet]
 
     @cached_property
     def is_ordinary(self) -> np.ndarray:
         """The rows that calibration uses."""
-        booklet = pd.Index(self.booklets.values[self.responses.students])
-        return ~booklet.str.casefold().isin(self.booklets.special)
+        return ~self._is_special[self.responses.students]
 
     def check_links(self) -> None:
         """Refuse cycles that no item links, and link items whose scoring changed."""
@@ -137,6 +146,14 @@ class Panel:
                 f"No item links the cycle {listing(np.array(data.cycles)[lost])} to the rest{where}. If items were "
                 "renamed between cycles, pair their names in 'renamed_items'."
             )
+        if "full_credit_differs" in data.dataset:
+            differs = data.dataset["full_credit_differs"].values[responses.items] & self.is_link
+            if differs.any():
+                raise InputError(
+                    f"The link item {listing(dict.fromkeys(responses.item_names[differs]))} has another top score in each "
+                    "cycle's file, so 'top-only' may not score it alike. Exclude it; or, if one file already has 1 for "
+                    "full credit alone, give that cycle partial_credit = 'keep'."
+                )
         top_scores, answers = (responses.scores == responses.top_score).sum(axis=0), responses.answers.sum(axis=0)
         share_in_all_cycles = np.bincount(item, top_scores) / np.maximum(np.bincount(item, answers), 1)
         is_rescored = (top_scores == 0) & (answers * share_in_all_cycles[item] > EXPECTED_TOP_SCORES)

@@ -14,10 +14,10 @@ from scipy.linalg import helmert, pinv
 
 from bayesirt.estimands.empty import SET_BY_SCALE, Empty, in_words
 from bayesirt.pooling.pool import Pool
+from bayesirt.spec.fraction import FITS_A_COEFFICIENT
 
-# A sample needs so many fits for each coefficient to give interactions; with fewer, they would blur the main effects.
-FITS_A_COEFFICIENT = 2
 UNDETERMINED = "not determined: the specifications that would tell it were skipped, not sampled, or failed"
+LEAST_RESIDUALS = 1.5
 _ZERO = 1e-8
 
 
@@ -41,7 +41,7 @@ class Decomposition:
         self._belongs = self._component == np.arange(len(self.names))[:, None]
         is_main = np.array([0, *map(len, contrasts)])[self._component] < 2
         main, interactions = design[fitted][:, is_main], design[fitted][:, ~is_main]
-        if is_sample and fitted.sum() < FITS_A_COEFFICIENT * design.shape[1]:
+        if is_sample and len(planned) < FITS_A_COEFFICIENT * design.shape[1]:
             interactions = 0 * interactions
 
         # Least squares in two stages (Frisch and Waugh): interactions get only what main effects cannot explain.
@@ -97,7 +97,9 @@ class Decomposition:
         centred = values - values.mean(axis=0)
         missed = centred**2 - (centred - residuals) ** 2
         errors[0] = missed.var(axis=0) / len(values) / np.maximum(4 * centred.var(axis=0), _ZERO)
-        return np.where(self.is_determined[:, None], errors, np.nan)
+        # Failed fits can leave too few residuals to tell.
+        has_residuals = len(values) - leverage.sum() > LEAST_RESIDUALS
+        return np.where(self.is_determined[:, None] & has_residuals, errors, np.nan)
 
 
 def _contrasts(

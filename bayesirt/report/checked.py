@@ -45,10 +45,11 @@ def describe_study(study: Study) -> Iterator[str]:
     if cycles := data.cycles_without_design:
         yield f"{schools_ignored(cycles)} Name 'school', 'replicate_weights' or 'jk_zone' in [data].\n"
     yield data.by_country().to_string(index=False, float_format="{:.1f}".format) + "\n"
-    settings = data.settings
-    codes = (f"{key} {listing(map(repr, getattr(settings, key))) or 'none'}" for key in KINDS)
-    is_blank_listed = "" in (*settings.omitted, *settings.not_reached)
-    yield f"Codes: {'; '.join(codes)}{'' if is_blank_listed else '; empty cells were not given'}."
+    for cycle in data.settings.cycles or [""]:
+        settings = data.settings.of_cycle(cycle)
+        codes = "; ".join(f"{key} {listing(map(repr, getattr(settings, key))) or 'none'}" for key in KINDS)
+        is_blank_listed = "" in (*settings.omitted, *settings.not_reached)
+        yield f"Codes{cycle and f' in {cycle}'}: {codes}{'' if is_blank_listed else '; empty cells were not given'}."
     for part, of_part in data.parts.items():
         is_given = of_part.dataset["responses"].values != NOT_GIVEN
         seen = items_seen(of_part.country_index, is_given, len(of_part.countries)) > 0

@@ -60,6 +60,7 @@ class Preparation(ABC):
 
     def __init__(self, study: Study, multiverse: Multiverse) -> None:
         self.study, self.multiverse, self._prepared = study, multiverse, Prepared()
+        self.data = study.data.fresh()
         self.notes: list[str] = []
         self.breaks: list[str] = []
         self._arrays: dict[tuple[Any, ...], np.ndarray] = {}
@@ -89,7 +90,7 @@ class Preparation(ABC):
         study, prepared, specs_of = self.study, self._prepared, defaultdict(list)
         for spec in self.multiverse:
             specs_of[spec.variant].append(spec)
-        variants, reference = Variants(study.data, study.options), levels_changing_data(self.multiverse.reference)
+        variants, reference = Variants(self.data, study.options), levels_changing_data(self.multiverse.reference)
 
         def data_levels(specs: list[Spec]) -> tuple[bool, Variant]:
             levels = levels_changing_data(specs[0])
@@ -97,8 +98,8 @@ class Preparation(ABC):
 
         options = {variant: variants.options(specs[0]) for variant, specs in specs_of.items()}
         prepared.identity = {
-            "data set": study.data.fingerprint(self._columns(study.data, study.options)),
-            "choice of priors or settings": self._settings_hash(study.data, study.options),
+            "data set": self.data.fingerprint(self._columns(self.data, study.options)),
+            "choice of priors or settings": self._settings_hash(self.data, study.options),
         }
         for (_, levels), group in groupby(sorted(specs_of.values(), key=data_levels), data_levels):
             sharing = {specs[0].variant: specs for specs in group}
@@ -123,7 +124,7 @@ class Preparation(ABC):
 
     @cached_property
     def _study_parts(self) -> dict[Part, Assessment]:
-        return self.split(self.study.data)
+        return self.split(self.data)
 
     def _parts(self, data: Assessment, *, is_changed: bool) -> tuple[dict[Part, Assessment], Assessment | None]:
         """Without the countries that have no scale in the reference, and on the index of the study's data."""
@@ -145,7 +146,7 @@ class Preparation(ABC):
         together = self.together(data, parts)
         if is_changed:
             parts = {part: on_index_of(parts[part], self._study_parts[part]) for part in parts}
-            together = together and on_index_of(together, self.study.data)
+            together = together and on_index_of(together, self.data)
         if len(self.multiverse.factors) or is_changed:
             parts = {part: self._sharing_arrays(parts[part]) for part in parts}
             together = together and self._sharing_arrays(together)
@@ -185,7 +186,8 @@ class Preparation(ABC):
         return *data.settings.groups, *self.covariates(options), *plausible_values
 
     def _settings_hash(self, data: Assessment, options: Options) -> str:
-        settings = [self.settings(data, options), data.settings.groups, data.settings.domain_weights]
+        domain_weights = [data.settings.of_cycle(cycle).domain_weights for cycle in data.cycles]
+        settings = [self.settings(data, options), data.settings.groups, domain_weights]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
@@ -195,7 +197,7 @@ def _identity_name(variant: Variant) -> str:
 
 def _with_columns(data: Assessment, columns: Sequence[str]) -> Assessment:
     """With no more than a worker needs."""
-    names = dict.fromkeys(data.column(name).name for name in (*columns, *data.settings.domain_weights.values()))
+    names = dict.fromkeys(data.column(name).name for name in (*columns, *data.weight_columns))
     return replace(data, background=data.background[list(names)], source=None)
 
 

@@ -20,9 +20,13 @@ from bayesirt.spec.trend import NAMED_TRENDS
 
 
 class Question(NamedTuple):
-    """Specifications that estimate the same thing, and so are pooled. `levels` are those that they may differ in."""
+    """Specifications that estimate the same thing, and so are pooled. `levels` are those that they may differ in.
+
+    `skip` or `sample` may have left the `reference` out.
+    """
 
     target: Target
+    reference: Spec
     specs: list[Spec]
     levels: Mapping[str, Sequence[str]]
 
@@ -124,14 +128,15 @@ class Plan:
     def questions(self) -> list[Question]:
         """A scaling has one. Marginal trends, conditional trends and trends in the SD are three."""
         if self.kind != "trend":
-            return [Question(Target.FIGURES, self.specs, self.levels)]
+            return [Question(Target.FIGURES, self.reference, self.specs, self.levels)]
         levels = {factor: names for factor, names in self.levels.items() if factor != "adjustment"}
+        references = {name: self.reference.replace(adjustment=name) for name in ("marginal", "conditional")}
         questions = [
-            Question(Target.FIGURES, [spec for spec in self.specs if spec.adjustment == adjustment], levels)
-            for adjustment in ("marginal", "conditional")
+            Question(Target.FIGURES, reference, [spec for spec in self.specs if spec.adjustment == name], levels)
+            for name, reference in references.items()
         ]
         unadjusted = dict.fromkeys(spec.replace(adjustment="marginal") for spec in self.specs)
-        questions.append(Question(Target.SPREADS, list(unadjusted), levels))
+        questions.append(Question(Target.SPREADS, references["marginal"], list(unadjusted), levels))
         return [question for question in questions if question.specs]
 
     def pooled(
@@ -143,7 +148,7 @@ class Plan:
         weights = np.array([self._weight(spec, question) for spec in converged])
         if not weights.any():
             return None
-        reference = 0 if question.specs[0] in converged else None
+        reference = list(converged).index(question.reference) if question.reference in converged else None
         pool = Pool(list(converged.values()), weights / weights.sum(), reference)
         return Pooled(list(converged), pool, question, self.is_sample)
 

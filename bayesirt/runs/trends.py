@@ -87,8 +87,8 @@ class _Preparation(Preparation):
         return _shared_settings(self.study.trend, options) | design
 
     def together(self, data: Assessment, parts: dict[Part, Assessment]) -> Assessment | None:
-        """Domains are imputed together if every country has them all in every cycle."""
-        if not self.study.trend.joint_domains or len(parts) < 2:
+        """Domains are imputed together if every country has them all in every cycle, and they share one weight."""
+        if not self.study.trend.joint_domains or len(parts) < 2 or data.weight_columns:
             return None
         everybody = data.select(countries=sorted({name for domain in parts.values() for name in domain.countries}))
         samples = {

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesirt.data.assessment import Assessment
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
+from bayesirt.data.settings import changed_keys
 from bayesirt.errors import InputError
 from bayesirt.spec.curves import BUILT_IN, BY_ITEM, CURVES, item_curves
 from bayesirt.spec.factor import Factor, Level
@@ -136,7 +137,8 @@ def _positions(name: str, last: int) -> Level:
 
 
 def _unweighted(data: Assessment) -> Assessment:
-    in_all_domains = replace(data, settings=data.settings.replace(domain_weights={}))
+    keys = changed_keys({"cycles": data.settings.cycles}, {"domain_weights": {}})
+    in_all_domains = replace(data, settings=data.settings.replace(**keys))
     return in_all_domains.with_weights(np.ones(data.dataset.sizes["student"]))
 
 

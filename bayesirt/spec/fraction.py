@@ -11,6 +11,8 @@ This is the discrete discrepancy of Hickernell and Liu (2002). With a small t it
 
 import numpy as np
 
+# A sample needs so many fits for each coefficient that it is to give; with fewer, interactions blur the main effects.
+FITS_A_COEFFICIENT = 2
 ORDER_WEIGHT = 0.25
 MOST_CANDIDATES, EXCHANGE_ROUNDS = 12_000, 8
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayesirt.limits import check_limit
 from bayesirt.signatures import with_keywords
 from bayesirt.spec.factor import Factor, LevelDefinition
 from bayesirt.spec.factors import FACTORS, TREND_FACTORS
-from bayesirt.spec.fraction import balanced_fraction
+from bayesirt.spec.fraction import FITS_A_COEFFICIENT, balanced_fraction
 from bayesirt.spec.specification import Spec, TrendSpec, first_levels
 
 type Weights = dict[str, dict[str, float]]
@@ -69,6 +70,7 @@ class Multiverse:
     """
 
     SPEC: ClassVar[type[Spec]] = Spec
+    POOLED_APART: ClassVar[tuple[str, ...]] = ()
     levels: dict[str, tuple[str, ...]]
     factors: dict[str, Factor]
     skip: tuple[dict[str, tuple[str, ...]], ...]
@@ -146,11 +148,22 @@ class Multiverse:
         if size == len(self._allowed):
             return self._allowed
         cells = self._allowed[balanced_fraction(self._allowed, size)]
-        main_effects = sum(len(levels) - 1 for levels in self.levels.values())
-        if size <= 2 * main_effects or self._absent_levels(cells):
-            least = max(2 * main_effects, size) + 1
-            raise InputError(f"A sample of {size} cannot tell these factors apart. Take {least} or more.")
+        pools = [list(self.levels).index(name) for name in self.POOLED_APART]
+        counts = np.unique(cells[:, pools], axis=0, return_counts=True)[1] if pools else np.array([size])
+        if counts.min() < self._least_in_a_pool or self._absent_levels(cells):
+            least = max(len(counts) * self._least_in_a_pool, size + 1)
+            reason = " With 'skip' it must also give their interactions." if self.skip else ""
+            remedy = f"Take {least} or more" if least < len(self._allowed) else "Leave 'sample' out"
+            raise InputError(f"A sample of {size} cannot tell these factors apart.{reason} {remedy}.")
         return cells
+
+    @property
+    def _least_in_a_pool(self) -> int:
+        """With `skip` the factors are unbalanced, and a main effect is right only beside its interactions."""
+        contrasts = [len(levels) - 1 for name, levels in self.levels.items() if name not in self.POOLED_APART]
+        if not self.skip:
+            return FITS_A_COEFFICIENT * sum(contrasts) + 1
+        return FITS_A_COEFFICIENT * (1 + sum(contrasts) + sum(map(math.prod, combinations(contrasts, 2))))
 
     def _absent_levels(self, cells: np.ndarray) -> list[str]:
         absent = []
@@ -223,6 +236,7 @@ class TrendMultiverse(Multiverse):
     """The same over the factors of [trend]."""
 
     SPEC = TrendSpec
+    POOLED_APART = ("adjustment",)
 
 
 def _as_levels(name: str, given: Any) -> Sequence[Any]:

@@ -86,7 +86,7 @@ class Study:
     def __post_init__(self) -> None:
         # Levels that change the data are checked when a run has applied them.
         on_these_data = [spec for spec in self.multiverse if not spec.variant]
-        for part in self.data.parts.values():
+        for part in self.data.fresh().parts.values():
             check_levels(on_these_data, part)
         varied = [factor for factor, levels in self.multiverse.levels.items() if len(levels) > 1]
         check_levels_differ(varied, self.data)
