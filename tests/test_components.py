@@ -138,8 +138,8 @@ def test_a_sample_with_skips_must_be_large_enough_for_interactions():
     assert found == pytest.approx([1, 1])
 
 
-def test_a_sample_whose_failures_leave_no_residuals_has_no_fraction_error():
+def test_a_sample_whose_failures_leave_few_residuals_has_no_fraction_error():
     multiverse, cells = wide(sample=40)
-    levels, is_fitted = {name: multiverse.levels[name] for name in cells}, np.arange(40) % 4 == 0
+    levels, is_fitted = {name: multiverse.levels[name] for name in cells}, np.arange(40) % 2 == 0
     decomposition = Decomposition(levels, cells.to_dict("records"), is_fitted, is_sample=True)
-    assert np.isnan(decomposition.fraction_variances(np.random.default_rng(0).normal(size=(10, 1)))).all()
+    assert np.isnan(decomposition.fraction_variances(np.random.default_rng(0).normal(size=(20, 1)))).all()

@@ -17,7 +17,8 @@ from bayesirt.pooling.pool import Pool
 from bayesirt.spec.fraction import FITS_A_COEFFICIENT
 
 UNDETERMINED = "not determined: the specifications that would tell it were skipped, not sampled, or failed"
-LEAST_RESIDUALS = 1.5
+# With fewer residual degrees of freedom, a sample's errors were at times a third of the true ones.
+LEAST_RESIDUAL_DF = 10
 _ZERO = 1e-8
 
 
@@ -97,8 +98,7 @@ class Decomposition:
         centred = values - values.mean(axis=0)
         missed = centred**2 - (centred - residuals) ** 2
         errors[0] = missed.var(axis=0) / len(values) / np.maximum(4 * centred.var(axis=0), _ZERO)
-        # Failed fits can leave too few residuals to tell.
-        has_residuals = len(values) - leverage.sum() > LEAST_RESIDUALS
+        has_residuals = len(values) - round(leverage.sum()) >= LEAST_RESIDUAL_DF
         return np.where(self.is_determined[:, None] & has_residuals, errors, np.nan)
 
 

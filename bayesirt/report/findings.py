@@ -64,6 +64,10 @@ def model_error_findings(summary: pd.DataFrame, components: pd.DataFrame) -> lis
             "The specifications are a sample, which leaves the components an error of up to "
             f"{average['fraction_error'].max():.2f} points."
         )
+    elif "fraction_error" in average and average["fraction_error"].isna().all():
+        sentences.append(
+            "The specifications are a sample, too small to say how far that leaves the components in error."
+        )
     if average["n_filled"].max():
         sentences.append(
             f"For the variance components, the two-way fit filled in {average['n_filled'].max()} failed specification(s)."
