@@ -232,7 +232,11 @@ def plausible_values(
         for part, of_part in data.parts.items():
             result = _converged_fit(of_part, spec, settings, method, seed)
             values = plausible.plausible_values(result, count, generator(seed, spec, f"plausible {part}"))
-            tables[part.cycle].append(plausible.student_table(result, values, of_part.domains[0].upper()[:letters]))
+            domain = of_part.domains[0]
+            suffix = domain.upper()[:letters]
+            # Beside other domains, a domain's weights need columns of their own.
+            is_apart = part.domain and any(data.domain_weight(domain, cycle) is not None for cycle in data.cycles)
+            tables[part.cycle].append(plausible.student_table(result, values, suffix, f"_{suffix}" if is_apart else ""))
     return plausible.joined(list(tables.values()))
 
 

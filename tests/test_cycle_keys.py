@@ -68,6 +68,54 @@ def test_an_ml_trend_uses_a_domains_weights_by_default(tmp_path):
     assert found["estimate"].mean() > 15
 
 
+@pytest.mark.parametrize("items", [ITEMS, ITEMS.query("domain == 'maths'")], ids=["two domains", "one"])
+def test_levels_change_a_domains_weights_as_separate_runs_do(items):
+    def trimmed(data):
+        data.background["w"] = data.background["w"].clip(upper=2)
+        return data
+
+    def means(frame, **levels):
+        data = read(frame, items=list(items["item"]), item_table=items, domain_weights={"maths": "w"})
+        table = bi.run(bi.Study(data, bi.Multiverse(dif="none", **levels)), ["ml"]).estimates()
+        return table.query("domain != 'reading' and parameter == 'mean'")
+
+    frame = frames()["2000"]
+    frame.loc[frame["escs"] < -1, "w"] = 0
+    found = means(frame, weighting=["student", "none"], factors={"trim": {"no": {}, "yes": trimmed}})
+    for levels, weight in (("trim == 'yes' and weighting == 'student'", frame["w"].clip(upper=2)),
+                           ("trim == 'no' and weighting == 'none'", np.sign(frame["w"]))):  # fmt: skip
+        np.testing.assert_allclose(
+            found.query(levels)["estimate"], means(frame.assign(w=weight))["estimate"], atol=0.01
+        )
+
+
+def test_a_domains_weights_of_0_are_counted_and_stray_empty_cells_refused():
+    frame, keys = frames()["2000"], {"item_table": ITEMS, "domain_weights": {"maths": "w"}}
+    frame.loc[:4, "w"] = 0
+    assert "Left out 5 student(s) with weight 0 in maths." in read(frame, **keys).notes
+    lacking = frame.assign(w=frame["w"].mask(frame["cnt"] == "AUT"))
+    assert total_weight(read(lacking, **keys).select("maths", countries="AUT")) == pytest.approx(
+        frame["wgt"][:240].sum()
+    )
+    frame.loc[9, "w"] = np.nan
+    with pytest.raises(bi.InputError, match=r"'w' is empty.* row 10"):
+        read(frame, **keys)
+
+
+def test_plausible_values_come_with_their_domains_weights():
+    frame = frames()["2000"]
+    data = read(frame, item_table=ITEMS, domain_weights={"maths": "w"})
+    values = bi.plausible_values(data, bi.Spec(dif="none"), count=1)
+    np.testing.assert_allclose(values[["W_FSTUWT", "W_FSTUWT_MATH"]], frame[["wgt", "w"]])
+
+
+def test_a_misspelt_domain_or_booklet_does_not_pass_unseen(tmp_path):
+    with pytest.raises(bi.InputError, match=r"domain in 'adaptive'.*raeding"):
+        from_files(tmp_path, frames(), {"2003": {"adaptive": ["raeding"]}}, item_table=ITEMS)
+    data = read(small_frame().assign(book="UH"), booklet="book", special_booklets=["uh", "HU"])
+    assert "No student has the booklet HU, which 'special_booklets' lists." in data.notes
+
+
 def test_a_cycles_exclusions_add_to_the_studys(tmp_path):
     by_cycle = frames()
     by_cycle["2003"]["Q9"] = by_cycle["2003"]["Q1"]
@@ -75,7 +123,7 @@ def test_a_cycles_exclusions_add_to_the_studys(tmp_path):
     assert "AUT" not in data.countries and "Q9" not in data.items
     assert ["Q2" in data.select(cycle=cycle).items for cycle in data.cycles] == [False, True]
     for unknown in ("Q10", {"country": "DEU", "item": "Q1"}):
-        with pytest.raises(bi.InputError, match=r"No cycle has .*(Q10|DEU).*'exclude'"):
+        with pytest.raises(bi.InputError, match=r"'exclude' lists .*(Q10|DEU)"):
             from_files(tmp_path, by_cycle, exclude=[unknown])
 
 

@@ -145,6 +145,7 @@ def test_2000_and_2003_written_in_the_official_layouts_come_back(tmp_path):
         )
         for place, name in enumerate(students):
             own = people.join(pd.DataFrame(weights | {"W_FSTUWT": 10.0 + place}))[::-1]
+            own = own[3:] if name == "student_science" else own
             files += write_fixed_width(folder / f"PISA{year}_SPSS_{name}.txt", tmp_path, own)
     study = bi.load_study(bi.import_files(files, tmp_path / "out").path)
     for year, scores in written.items():
@@ -155,6 +156,7 @@ def test_2000_and_2003_written_in_the_official_layouts_come_back(tmp_path):
     links = pd.read_csv(tmp_path / "out" / "renamed_items.csv")["item_2003"].str[0].value_counts()
     assert links.to_dict() == {"R": 28, "S": 25, "M": 20}
     assert study.data.select("mathematics", 2000).dataset["weight"].mean() == 11
+    assert "2000: Left out 3 student(s) with weight 0 in science." in study.data.notes
     assert study.multiverse.reference == bi.Spec(model="1PL", dif="none", missing="all-wrong")
 
 

@@ -23,7 +23,7 @@ from bayesirt.data.reading import fixed_order
 from bayesirt.data.reliability import ScoreStatistics, score_statistics
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED, TOP_SCORE
 from bayesirt.data.settings import DataSettings, as_list
-from bayesirt.data.students import read_weights
+from bayesirt.data.students import read_domain_weights, read_weights
 from bayesirt.data.tables import read_table
 from bayesirt.errors import InputError, listing
 from bayesirt.limits import check_limit
@@ -197,7 +197,7 @@ class Assessment:
 
     def fresh(self) -> Self:
         """The same data with nothing cached: `background` and `dataset` may have been edited in place since."""
-        return replace(self)
+        return replace(self).with_weights_of_domain()
 
     def tidied(self) -> Self:
         """Without what tells nothing, and with the students in their fixed order."""
@@ -363,18 +363,21 @@ class Assessment:
         by_cycle = (self.settings.of_cycle(cycle).domain_weights.values() for cycle in self.cycles)
         return list(dict.fromkeys(str(self.column(name).name) for names in by_cycle for name in names))
 
+    def domain_weight(self, domain: str, cycle: str) -> pd.Series | None:
+        """The column that `domain_weights` names for a domain in a cycle, if any."""
+        named = self.settings.of_cycle(cycle).domain_weights
+        by_domain = {columns.tidy_text(name).casefold(): column for name, column in named.items()}
+        return self.column(by_domain[domain.casefold()]) if domain.casefold() in by_domain else None
+
     def with_weights_of_domain(self) -> Self:
-        """Data of one domain take its `domain_weights`. A cycle or student without one keeps the general weight."""
+        """Data of one domain take its `domain_weights`. A country with none in some cycle keeps the general weight."""
         if len(self.domains) > 1 or not self.weight_columns:
             return self
         weight = self.dataset["weight"].values.copy()
         for index, cycle in enumerate(self.cycles):
-            for domain, column in self.settings.of_cycle(cycle).domain_weights.items():
-                if columns.tidy_text(domain).casefold() == self.domains[0].casefold():
-                    in_cycle = self.cycle_index == index
-                    given = self.column(column)[in_cycle]
-                    given = pd.Series(columns.numbers(given), given.index, name=column)
-                    weight[in_cycle] = read_weights(given.mask(given.isna(), weight[in_cycle]))
+            if (column := self.domain_weight(self.domains[0], cycle)) is not None:
+                in_cycle = self.cycle_index == index
+                weight[in_cycle] = read_domain_weights(column[in_cycle], weight[in_cycle], self.country_index[in_cycle])
         weighted = replace(self, dataset=self.dataset.assign(weight=("student", weight)))
         return weighted._without_the_uninformative(report=False)
 

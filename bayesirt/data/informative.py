@@ -32,7 +32,7 @@ def informative_part(dataset: xr.Dataset, *, report: bool) -> tuple[xr.Dataset, 
     reasons = {
         "item(s) that nobody was given": items[~is_seen] if report else [],
         "item(s) on which everybody has the same score": items[is_seen & ~varies],
-        "country(ies) with no answers": sorted(set(countries) - set(pd.unique(country[is_kept]))),
+        "country(ies) with no answers, or no weight": sorted(set(countries) - set(pd.unique(country[is_kept]))),
     }
     notes = [f"Left out {len(names)} {why}: {listing(names)}." for why, names in reasons.items() if len(names)]
     for why, count in (("weight 0", (~has_weight).sum()), ("no answers", (has_weight & ~is_kept).sum())):

@@ -1,6 +1,6 @@
 """Making an `Assessment` from a table, a file or one file a cycle, with every check that needs the whole of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -42,14 +42,33 @@ def load_table[A: Assessment](kind: type[A], frame: pd.DataFrame, settings: Data
     notes = (*notes, *evident.notes, *notes_on_words_taken_as_missing(background, settings.groups))
     value_labels = {"": {name.casefold(): labelled[name] for name in background if name in labelled}}
     data = _where(kind(dataset, background, settings, notes, adopted, value_labels), whole=whole).tidied()
-    for name in settings.domain_weights if whole else ():
-        columns.find(name, data.domains, "domain in 'domain_weights'")
-    data = data.with_weights_of_domain()
+    if whole:
+        _refuse_unknown_domains(settings, data.domains)
+    data = replace(data, notes=(*data.notes, *_notes_on_keys(data))).with_weights_of_domain()
     for part in data.parts.values():
         check_links(part.dataset)
         with evident.explaining_faults():
             part.design  # noqa: B018 - building it checks it
     return data
+
+
+def _refuse_unknown_domains(settings: DataSettings, domains: list[str]) -> None:
+    adaptive = () if isinstance(settings.adaptive, bool) else settings.adaptive
+    for key, names in (("domain_weights", settings.domain_weights), ("adaptive", adaptive)):
+        for name in names:
+            columns.find(name, domains, f"domain in '{key}'")
+
+
+def _notes_on_keys(data: "Assessment") -> Iterator[str]:
+    """Whom a domain's weight leaves out; and special booklets that are misspelt, or that these countries did not use."""
+    for domain in data.domains:
+        if (column := data.domain_weight(domain, data.cycles[0])) is not None:
+            answers = data.dataset["responses"].values[:, data.dataset["domain"].values == domain]
+            if count := ((columns.numbers(column) == 0) & (answers != NOT_GIVEN).any(axis=1)).sum():
+                yield f"Left out {count:,} student(s) with weight 0 in {domain}."
+    booklets = {label.casefold() for label in pd.unique(data.dataset["booklet"].values)}
+    if absent := [name for name in data.settings.special_booklets if columns.code(name).casefold() not in booklets]:
+        yield f"No student has the booklet {listing(absent)}, which 'special_booklets' lists."
 
 
 def _where[A: Assessment](data: A, *, whole: bool) -> A:
@@ -114,9 +133,8 @@ def _refuse_unknown_names(asked: Mapping[str, DataSettings], read: Mapping[str, 
         if absent := [name for name in settings.countries if columns.tidy_text(name).casefold() not in countries]:
             raise InputError(f"No cycle has answers of {listing(absent)}, which 'countries' lists.")
         if absent := [str(entry) for entry in settings.exclude if entry not in excluded]:
-            raise InputError(f"No cycle has {listing(absent)}, which 'exclude' lists.")
-        for name in settings.domain_weights:
-            columns.find(name, domains, "domain in 'domain_weights'")
+            raise InputError(f"'exclude' lists {listing(absent)}, which is in none of the cycles that it applies to.")
+        _refuse_unknown_domains(settings, domains)
 
 
 def check_links(dataset: xr.Dataset) -> None:

@@ -175,7 +175,7 @@ def changed_keys(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     changed = {**keys, **changes}
     for key in NARROWING_KEYS:
         if key in keys and key in changes:
-            changed[key] = [*as_list(keys[key]), *as_list(changes[key])]
+            changed[key] = [*as_list(keys[key] or ()), *as_list(changes[key] or ())]
     if "cycles" in keys and "cycles" not in changes:
         changed["cycles"] = {
             cycle: changed_keys(table, {key: value for key, value in changes.items() if key in table})

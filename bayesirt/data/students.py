@@ -91,6 +91,13 @@ def read_weights(column: pd.Series, *, in_any_unit: bool = False) -> np.ndarray:
     return values
 
 
+def read_domain_weights(column: pd.Series, general: np.ndarray, country: np.ndarray) -> np.ndarray:
+    """A country has them for all its students or for none: the two weights may be on different scales."""
+    given = pd.Series(columns.numbers(column), column.index, name=column.name)
+    has_any = np.bincount(country, given.notna())[country] > 0
+    return read_weights(given.where(has_any, general))
+
+
 def _on_the_weights_scale(factors: np.ndarray, weight: np.ndarray, students: xr.Dataset) -> np.ndarray:
     """Undo a rescaling of the full weight alone, as when senate weights stand beside the official replicates."""
     keys = students[["cycle", "country"]].to_dataframe()

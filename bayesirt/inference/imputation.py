@@ -148,6 +148,11 @@ class _Level:
             self.precisions[place] = root @ root.T
 
 
+def _members(school: np.ndarray, weight: np.ndarray) -> sparse.csr_array:
+    """Schools by students. With each `weight` relative to its school's mean, a country's weighted residuals sum to 0."""
+    return sparse.csr_array((weight, (school, np.arange(len(school)))))
+
+
 def impute(
     evidence: list[Evidence],
     terms: np.ndarray,
@@ -177,8 +182,7 @@ def impute(
         first = np.unique(school, return_index=True)[1]
         of_schools = (terms == terms[first[school]]).all(axis=0)
         school_weight = np.bincount(school, weight) / np.bincount(school)
-        # Students count towards their school's mean by weights of mean 1 in it. The weighted residuals then sum to 0.
-        members = sparse.csr_array((weight / school_weight[school], (school, np.arange(students))))
+        members = _members(school, weight / school_weight[school])
         sizes = members @ np.eye(stratum.max() + 1)[stratum]
         # Strata of whole schools, such as cycles, differ between schools too.
         school_stratum = stratum[first] * (stratum == stratum[first[school]]).all()

@@ -36,7 +36,7 @@ def plausible_values(fit: Fit, count: int, rng: np.random.Generator) -> np.ndarr
     return values
 
 
-def student_table(fit: Fit, values: np.ndarray, suffix: str) -> pd.DataFrame:
+def student_table(fit: Fit, values: np.ndarray, suffix: str, weight_suffix: str) -> pd.DataFrame:
     """Keys, PV1..., the weight and the replicate weights, indexed by the students' rows in the data file."""
     data, students = fit.problem.responses.data, fit.problem.responses.students
     dataset = data.dataset.isel(student=students)
@@ -45,10 +45,11 @@ def student_table(fit: Fit, values: np.ndarray, suffix: str) -> pd.DataFrame:
     if not data.settings.of_cycle(data.cycles[0]).country:
         del table["country"]
     table |= {f"PV{number + 1}{suffix}": column for number, column in enumerate(values.T)}
-    table["W_FSTUWT"] = dataset["weight"].values
+    weight = dataset["weight"].values
+    table[f"W_FSTUWT{weight_suffix}"] = weight
     if dataset["replicate_method"].values[0]:
-        replicates = dataset["replicate_factor"].values.T * table["W_FSTUWT"]
-        table |= {f"W_FSTURWT{number + 1}": column for number, column in enumerate(replicates)}
+        replicates = dataset["replicate_factor"].values.T * weight
+        table |= {f"W_FSTURWT{number + 1}{weight_suffix}": column for number, column in enumerate(replicates)}
     return pd.DataFrame(table, index=pd.Index(dataset["row"].values, name="row")).sort_index()
 
 

@@ -118,6 +118,10 @@ def add_background(cycle: Imported, sources: Sequence[Source], facts: dict[str, 
             background |= {name: _numbers(source, column, 9997) for name, column in domain_columns.items()}
             cycle.keys.setdefault("domain_weights", {})[domain] = f"weight_{domain}"
     cycle.students = cycle.students.join(pd.DataFrame(background))
+    for name in cycle.keys.get("domain_weights", {}).values():
+        # A student who is not in a domain's file, though the country is, is not of that domain's sample.
+        has_file = cycle.students[name].groupby(cycle.students["country"]).transform("count") > 0
+        cycle.students[name] = cycle.students[name].mask(has_file & cycle.students[name].isna(), 0.0)
     cycle.match = {domain: f"PV*{PLAUSIBLE[domain]}" for domain in domains if f"PV1{PLAUSIBLE[domain]}" in background}
     cycle.keep_students(np.isfinite(background[WEIGHT]), f"who are not in {names}")
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.data.assessment import Assessment
+from bayesirt.data.columns import numbers
 from bayesirt.data.scoring import NOT_GIVEN, NOT_REACHED, OMITTED
-from bayesirt.data.settings import changed_keys
 from bayesirt.errors import InputError
 from bayesirt.spec.curves import BUILT_IN, BY_ITEM, CURVES, item_curves
 from bayesirt.spec.factor import Factor, Level
@@ -137,9 +137,10 @@ def _positions(name: str, last: int) -> Level:
 
 
 def _unweighted(data: Assessment) -> Assessment:
-    keys = changed_keys({"cycles": data.settings.cycles}, {"domain_weights": {}})
-    in_all_domains = replace(data, settings=data.settings.replace(**keys))
-    return in_all_domains.with_weights(np.ones(data.dataset.sizes["student"]))
+    """A student whose weight in a domain is 0 is not of its sample, and stays out."""
+    unweighted = data.with_weights(np.ones(data.dataset.sizes["student"]))
+    is_sampled = {name: np.sign(numbers(unweighted.background[name])) for name in unweighted.weight_columns}
+    return replace(unweighted, background=unweighted.background.assign(**is_sampled))
 
 
 def _by_name(*factors: Factor) -> dict[str, Factor]:
