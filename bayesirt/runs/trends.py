@@ -21,6 +21,7 @@ from bayesirt.runs.inputs import Preparation
 from bayesirt.runs.keys import Key
 from bayesirt.runs.memory import MemoryEstimate, data_bytes, fit_bytes, tree_bytes
 from bayesirt.runs.plan import Plan
+from bayesirt.spec.multiverse import Multiverse
 from bayesirt.spec.options import Options
 from bayesirt.spec.specification import Spec, Target
 from bayesirt.spec.study import Study
@@ -31,6 +32,11 @@ SMALL_ML = 20_000
 
 
 class _Preparation(Preparation):
+    def __init__(self, study: Study, multiverse: Multiverse, methods: Sequence[str]) -> None:
+        super().__init__(study, multiverse)
+        # Only ML imputes, and every worker gets a copy of what is prepared.
+        self.joint_domains = study.trend.joint_domains and "ml" in methods
+
     def split(self, data: Assessment) -> dict[Part, Assessment]:
         """Each domain that can have a trend, with the countries that can."""
         if len(data.cycles) < 2:
@@ -88,7 +94,7 @@ class _Preparation(Preparation):
 
     def together(self, data: Assessment, parts: dict[Part, Assessment]) -> Assessment | None:
         """Domains are imputed together if every country has them all in every cycle, and they share one weight."""
-        if not self.study.trend.joint_domains or len(parts) < 2 or data.weight_columns:
+        if not self.joint_domains or len(parts) < 2 or data.weight_columns:
             return None
         everybody = data.select(countries=sorted({name for domain in parts.values() for name in domain.countries}))
         samples = {
@@ -114,7 +120,7 @@ class TrendAnalysis(Analysis):
     @classmethod
     def of(cls, study: Study, methods: Sequence[str]) -> "TrendAnalysis":
         multiverse = study.trend.multiverse()
-        prepared = _Preparation(study, multiverse).prepare()
+        prepared = _Preparation(study, multiverse, methods).prepare()
         parts, named = prepared.first.parts, {}
         for name in study.trend.named_trends():
             # Shrinking national parameters to international ones takes several countries.
@@ -138,7 +144,7 @@ class TrendAnalysis(Analysis):
         bayesian = plan.methods != ["ml"]
         hierarchical = any(key.spec.parameters == "hierarchical" for key in plan.fits)
         fit = max(fit_bytes(data, bayesian=bayesian, dif_everywhere=hierarchical) for data in self.parts)
-        if first.together and "ml" in plan.methods:
+        if first.together:
             # One task holds every domain's calibrations.
             fit = max(fit, sum(fit_bytes(data, bayesian=False, dif_everywhere=False) for data in first.parts.values()))
         bytes_of = {part: tree_bytes(data) for part, data in first.parts.items()}
